@@ -1,0 +1,1 @@
+"""The `kaug` command: it parses, calls the library and prints."""

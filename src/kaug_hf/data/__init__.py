@@ -1,0 +1,1 @@
+"""Readers of photos, tables and captioned datasets."""

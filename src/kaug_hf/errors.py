@@ -1,0 +1,16 @@
+"""The error that users can fix themselves."""
+
+import importlib
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """Bad input. The message is one line that names the cause and the fix."""
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra provides it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(f"{module} is not installed; run: pip install 'kaug_hf[{extra}]'") from error

@@ -1,0 +1,1 @@
+"""Loading any model and generating from it."""

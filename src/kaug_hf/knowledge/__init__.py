@@ -1,0 +1,1 @@
+"""Stores of knowledge, and retrieval from them."""

@@ -1,0 +1,1 @@
+"""The model families and the parts they share."""
