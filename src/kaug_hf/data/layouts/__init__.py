@@ -1,0 +1,105 @@
+"""Recognise a captioned dataset's layout, and hand it to that layout's reader."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+from kaug_hf.data.images import is_visible
+from kaug_hf.data.layouts.coco import read_coco
+from kaug_hf.data.layouts.flickr8k import is_token_file, read_flickr8k
+from kaug_hf.data.layouts.hub import open_hub
+from kaug_hf.data.layouts.karpathy import read_karpathy
+from kaug_hf.data.layouts.metadata import read_metadata
+from kaug_hf.data.layouts.record import Layout, Record, split_named
+from kaug_hf.data.layouts.sidecars import has_sidecars, read_sidecars
+from kaug_hf.data.tables import format_of, is_json_list, read_json_items
+from kaug_hf.errors import InputError
+
+# The caption files to look for in a folder. The first pattern that matches any is used.
+_CAPTION_FILES = (
+    r"metadata\.(jsonl?|[ct]sv)",
+    r"flickr8k\.token\.txt|.*\.token",
+    r"dataset_(coco|flickr\w+)\.json",
+    r"captions(_\w+)?\.(jsonl?|[ct]sv)|captions\.txt",
+)
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_FILE_FORMATS = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".parquet")
+
+
+def open_layout(source: str | Path) -> Layout:
+    """Open a dataset's folder, its caption file, or a Hub dataset id."""
+    path = Path(source).expanduser()
+    if path.is_dir():
+        if layout := find_layout(path):
+            return layout
+        raise InputError(
+            f"{path} has no captions; add a metadata.csv with file_name and caption columns, "
+            "or a .txt file beside each photo, or give the path of your caption file"
+        )
+    if path.exists():
+        return open_hub(path) if format_of(path) == ".parquet" else Layout(_read_file(path))
+    if is_hub_id(path.as_posix()) and not str(source).startswith("."):
+        return open_hub(path.as_posix())
+    raise InputError(f"{source}: no such file or folder; check the path, or give a Hub id as owner/name")
+
+
+def is_hub_id(source: str) -> bool:
+    return bool(_HUB_ID.fullmatch(source)) and format_of(Path(source)) not in _FILE_FORMATS
+
+
+def find_layout(folder: Path) -> Layout | None:
+    """The captioned dataset in a folder, if it holds one."""
+    inner = sorted(path for path in folder.iterdir() if is_visible(path.name) and path.is_dir())
+    for places in ([folder], inner):
+        files = [file for place in places for file in _caption_files(place)]
+        if files:
+            return Layout(chain.from_iterable(_read_part(file, folder) for file in files))
+    if any(any(folder.glob(f"{depth}*.parquet")) for depth in ("", "*/", "*/*/")):
+        return open_hub(folder)
+    return Layout(read_sidecars(folder)) if has_sidecars(folder) else None
+
+
+def json_layout(path: Path) -> str | None:
+    """`coco` or `karpathy` for a file in one of those formats."""
+    if format_of(path) != ".json" or is_json_list(path):
+        return None
+    image = next(read_json_items(path, "images.item"), None)
+    if not isinstance(image, dict):
+        return None
+    return "karpathy" if "sentences" in image else "coco"
+
+
+def _caption_files(folder: Path) -> list[Path]:
+    for pattern in _CAPTION_FILES:
+        matches = re.compile(pattern, re.IGNORECASE).fullmatch
+        files = sorted(path for path in folder.iterdir() if matches(path.name) and is_visible(path.name))
+        if len(files) > 1 and not all(map(_split_in_name, files)):
+            names = " and ".join(file.name for file in files)
+            raise InputError(f"{folder} holds both {names}; give the path of the one to read")
+        if files:
+            return files
+    return []
+
+
+def _split_in_name(file: Path) -> str | None:
+    return split_named(file.stem.rpartition("_")[2])
+
+
+def _read_part(file: Path, root: Path) -> Iterator[Record]:
+    """Read one of a folder's caption files, whose name or subfolder may give its split."""
+    subfolder = "" if file.parent == root else file.parent.name
+    inside = file.parent.absolute()
+    for record in _read_file(file, _split_in_name(file) or split_named(subfolder) or "train"):
+        if subfolder and record.image and Path(record.image).is_relative_to(inside):
+            record = replace(record, name=f"{subfolder}/{record.name}")
+        yield record
+
+
+def _read_file(path: Path, split: str = "train") -> Iterator[Record]:
+    if is_token_file(path):
+        return read_flickr8k(path)
+    if (kind := json_layout(path)) == "karpathy":
+        return read_karpathy(path)
+    return read_coco(path, split) if kind == "coco" else read_metadata(path, split)

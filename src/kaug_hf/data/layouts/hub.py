@@ -1,0 +1,87 @@
+"""A Hub dataset, or Parquet files, with photos embedded in a column."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from kaug_hf.data.layouts.record import (
+    FILE_COLUMNS,
+    Layout,
+    Record,
+    caption_columns,
+    captions_of,
+    posix_name,
+    split_named,
+    split_of,
+)
+from kaug_hf.data.tables import Row, column_name
+from kaug_hf.errors import InputError
+
+
+def open_hub(source: str | Path) -> Layout:
+    splits = _load(source)
+    places: dict[str, tuple[str, int]] = {}
+
+    def records() -> Iterator[Record]:
+        for split, dataset in splits.items():
+            for index, cells in enumerate(dataset):
+                row = Row(cells, f"{source}, {split} row {index}")
+                photo = _photo(row)
+                # Rows that repeat a photo share a key, whatever they are named.
+                key = hashlib.sha256(photo).hexdigest()[:16] if photo else None
+                if key:
+                    places.setdefault(key, (split, index))
+                given = split_named(split) and split_of(row, split_named(split) or "train")
+                coco_id = row.first(("cocoid", "image_id"))
+                name = _name(row) or key or ""
+                yield Record(name, captions_of(row), key, row.where, given, coco_id and str(coco_id))
+
+    def embedded(key: str) -> bytes:
+        split, index = places[key]
+        return _photo(Row(splits[split][index], "")) or b""
+
+    return Layout(records(), embedded)
+
+
+def _load(source: str | Path) -> dict[str, Any]:
+    import datasets
+
+    try:
+        if isinstance(source, Path) and source.is_file():
+            splits = {"train": datasets.Dataset.from_parquet(str(source))}
+        else:
+            splits = dict(datasets.load_dataset(str(source)))
+    except Exception as error:  # network, access and format errors share no base class
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        if isinstance(source, Path):
+            raise InputError(f"{source}: unreadable Parquet ({reason}); save or download it again") from error
+        raise InputError(f"{source} is neither a path nor a Hub dataset that loads ({reason})") from error
+    for split, dataset in splits.items():
+        if not caption_columns(map(column_name, dataset.column_names)):
+            raise InputError(f"{source} has no caption column, only {', '.join(dataset.column_names)}")
+        for column, feature in dataset.features.items():
+            if isinstance(feature, datasets.Image):
+                splits[split] = splits[split].cast_column(column, datasets.Image(decode=False))
+    return splits
+
+
+def _image_cell(row: Row) -> dict[str, Any]:
+    cells = [row.get("image"), *row.values()]
+    cell = next((c for c in cells if isinstance(c, bytes) or (isinstance(c, dict) and "bytes" in c)), {})
+    return {"bytes": cell} if isinstance(cell, bytes) else cell
+
+
+def _photo(row: Row) -> bytes | None:
+    cell = _image_cell(row)
+    if not cell.get("bytes") and cell.get("path") and Path(cell["path"]).is_file():
+        return Path(cell["path"]).read_bytes()
+    return cell.get("bytes")
+
+
+def _name(row: Row) -> str:
+    # A text `image_id` comes first, so that a dataset saved from `load_captions` keeps its ids.
+    for column in ("image_id", *FILE_COLUMNS):
+        if isinstance(value := row.get(column), str) and "." in value:
+            return posix_name(value)
+    return posix_name(_image_cell(row).get("path")).rpartition("/")[2]

@@ -1,0 +1,195 @@
+"""Stream lines and rows from text files as people save them."""
+
+import ast
+import codecs
+import csv
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import ijson
+
+from kaug_hf.errors import InputError
+
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\x1f"
+_MAX_TITLE_LINES = 50
+
+
+class Row(dict[str, Any]):
+    """One record, with keys in lower_snake_case. `where` names its file and line, for messages."""
+
+    def __init__(self, cells: Mapping[str, Any], where: str) -> None:
+        super().__init__((column_name(key), value) for key, value in cells.items())
+        self.where = where
+
+    def first(self, names: Collection[str]) -> Any:
+        """The first of these columns that holds something, or None."""
+        return next((self[name] for name in names if self.get(name) not in (None, "", [])), None)
+
+
+@lru_cache(maxsize=1024)
+def column_name(header: str) -> str:
+    return re.sub(r"[\s_-]+", "_", header.strip().lower())
+
+
+def format_of(path: Path) -> str:
+    """The lower-case extension, looking through `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def read_lines(path: str | Path) -> Iterator[tuple[int, str]]:
+    """Yield `(line number, stripped text)` for each line that is not blank."""
+    path = Path(path)
+    with _open(path) as file:
+        for number, line in enumerate(file, 1):
+            if "\0" in line:
+                raise InputError(f"{path} is not UTF-8 text; save it as UTF-8")
+            if text := line.lstrip("\ufeff").strip():  # joined files keep their byte-order marks
+                yield number, text
+
+
+def read_rows(path: str | Path, columns: Collection[str] = ()) -> Iterator[Row]:
+    """Yield the rows of a CSV, TSV or JSON Lines file, or of a JSON list.
+
+    Args:
+        path: The file, gzipped or not.
+        columns: A CSV's header is its first line that names any of these, so titles above it are skipped.
+    """
+    path = Path(path)
+    if format_of(path) not in JSON_SUFFIXES:
+        yield from _read_csv(path, columns)
+    elif is_json_list(path):
+        yield from read_json_rows(path)
+    else:
+        for number, line in read_lines(path):
+            where = f"{path}, line {number}"
+            try:
+                item = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                reason = getattr(error, "msg", error)
+                raise InputError(f"{where}: invalid JSON ({reason}); write one object a line") from error
+            yield _json_row(item, where)
+
+
+def is_json_list(path: Path) -> bool:
+    with _open(path) as file:
+        return file.read(4096).lstrip().startswith("[")
+
+
+def read_json_rows(path: Path, key: str = "") -> Iterator[Row]:
+    """Stream the objects of a JSON list: the whole file, or the list under a top-level key."""
+    prefix = f"{key}.item" if key else "item"
+    for number, item in enumerate(read_json_items(path, prefix), 1):
+        yield _json_row(item, f"{path}, {prefix.replace('.', ' ')} {number}")
+
+
+def read_json_items(path: Path, prefix: str) -> Iterator[Any]:
+    """Stream the values at an ijson prefix, such as `images.item`, from a JSON file of any size."""
+    with _open(path) as file:
+        file.read(1)  # names a wrong encoding, which the parser would call a syntax error
+    with _open(path, binary=True) as file:
+        if file.read(3) != codecs.BOM_UTF8:
+            file.seek(0)
+        try:
+            yield from ijson.items(file, prefix, use_float=True, multiple_values=True)
+        except ijson.JSONError as error:
+            reason = " ".join(str(error).split("(right here)")[0].split())[:160]
+            fix = "save it as UTF-8" if "UTF8" in reason else "repair it or download it again"
+            raise InputError(f"{path}: invalid JSON ({reason}); {fix}") from error
+
+
+def as_list(cell: Any) -> list[Any]:
+    """A cell's values: a list, a list written out as text (as pandas saves one), one value or none."""
+    if isinstance(cell, str) and re.fullmatch(r"""\[\s*(["'].*["'])?\s*\]""", cell, re.DOTALL):
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                return list(parse(cell))
+            except (ValueError, SyntaxError):
+                continue
+    values = cell if isinstance(cell, list) else [cell]
+    return [value for value in values if value not in (None, "") and value == value]  # NaN is pandas' blank
+
+
+@contextmanager
+def _open(path: Path, binary: bool = False) -> Iterator[IO[Any]]:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rb") if binary else opener(path, "rt", encoding="utf-8-sig") as file:
+            yield file
+    except UnicodeDecodeError as error:
+        raise InputError(f'{path} is not UTF-8 text; save it as UTF-8 (in Excel, "CSV UTF-8")') from error
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: damaged gzip file ({error}); download it again") from error
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; check the path") from error
+
+
+def _json_row(item: Any, where: str) -> Row:
+    if not isinstance(item, dict):
+        raise InputError(f'{where}: expected an object, such as {{"name": "value"}}, not {item!r:.40}')
+    return Row(item, where)
+
+
+def _find_header(path: Path, columns: Collection[str]) -> tuple[int, str]:
+    """The header's line number and delimiter."""
+    found = []
+    for number, line in islice(read_lines(path), _MAX_TITLE_LINES):
+        for delimiter in _DELIMITERS:
+            names = [column_name(cell.strip().strip('"')) for cell in line.split(delimiter)]
+            if any(name in columns if columns else name for name in names):
+                found.append((sum(map(bool, names)), len(names), number, delimiter))
+        if found:
+            *_, width, number, delimiter = max(found, key=lambda candidate: candidate[:2])
+            # With one column, a comma is part of the text.
+            return number, delimiter if width > 1 else _NO_DELIMITER
+    wanted = f" with a column named {' or '.join(columns)}" if columns else ""
+    raise InputError(f"{path} has no header line{wanted}; add one")
+
+
+def _read_csv(path: Path, columns: Collection[str]) -> Iterator[Row]:
+    start, delimiter = _find_header(path, columns)
+    with _open(path) as file:
+        reader = csv.reader(
+            islice(file, start - 1, None), delimiter=delimiter, skipinitialspace=True, strict=True
+        )
+        header: list[str] = []
+        number = start
+        try:
+            for record in reader:
+                where, number = f"{path}, line {number}", start + reader.line_num
+                cells = [cell.lstrip("\ufeff").strip() for cell in record]
+                if not header:
+                    header = _check_header(cells, where)
+                elif any(cells) and not _repeats(header, cells):
+                    if any(cells[len(header) :]):
+                        raise InputError(
+                            f"{where} has {len(cells)} cells but the header has {len(header)}; "
+                            f"put double quotes around text that holds {delimiter!r}"
+                        )
+                    cells += [""] * (len(header) - len(cells))
+                    yield Row({name: cell for name, cell in zip(header, cells, strict=False) if name}, where)
+        except csv.Error as error:
+            raise InputError(
+                f'{path}, line {number}: {error}; close every quote, and write a quote inside one as ""'
+            ) from error
+
+
+def _check_header(cells: list[str], where: str) -> list[str]:
+    header = [column_name(cell) for cell in cells]
+    if repeated := [name for name in header if name and header.count(name) > 1]:
+        raise InputError(f"{where}: two columns are named {repeated[0]!r}; rename one")
+    return header
+
+
+def _repeats(header: list[str], cells: list[str]) -> bool:
+    """Whether a row is the header again, as in files joined end to end."""
+    return len(header) == len(cells) > 1 and all(map(str.__eq__, header, map(column_name, cells)))
