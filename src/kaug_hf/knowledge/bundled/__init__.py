@@ -1,0 +1,1 @@
+"""The store of everyday words that ships with the package."""
