@@ -1,0 +1,65 @@
+"""Loading with `trust_remote_code=True`, through a one-line file that imports the installed package.
+
+A family named X exports XConfig, XModel and XProcessor from `kaug_hf`.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from transformers import PreTrainedConfig, ProcessorMixin
+
+from kaug_hf.hub.files import check_format
+
+CHECKPOINT_FORMAT = 1
+_MODULE = "modeling_kaug_hf"
+
+
+def _write_shim(folder: str | Path, family: str) -> None:
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    line = f"from kaug_hf import {family}Config, {family}Model, {family}Processor\n"
+    (Path(folder) / f"{_MODULE}.py").write_text(line, encoding="utf-8")
+
+
+class InstalledCode:
+    """Stops transformers from copying our source into every checkpoint after a load through the shim."""
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: Any = None) -> None:
+        return
+
+
+class ShimConfig(InstalledCode, PreTrainedConfig):
+    """A config that saves its format version, the shim and `auto_map`."""
+
+    format_version: int = CHECKPOINT_FORMAT
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        check_format(self.format_version, CHECKPOINT_FORMAT, "the checkpoint")
+        super().__post_init__(**kwargs)
+
+    def to_json_file(self, json_file_path: str | Path, use_diff: bool = True) -> None:
+        family = type(self).__name__.removesuffix("Config")
+        self.auto_map = {
+            "AutoConfig": f"{_MODULE}.{family}Config",
+            "AutoModel": f"{_MODULE}.{family}Model",
+            "AutoModelForImageTextToText": f"{_MODULE}.{family}Model",
+        }
+        _write_shim(Path(json_file_path).parent, family)
+        super().to_json_file(json_file_path, use_diff)
+
+    def to_diff_dict(self) -> dict[str, Any]:
+        return {**super().to_diff_dict(), "format_version": self.format_version}
+
+
+class ShimProcessor(InstalledCode, ProcessorMixin):
+    """A processor that saves the shim and `auto_map`."""
+
+    def to_json_file(self, json_file_path: str | Path) -> None:
+        family = type(self).__name__.removesuffix("Processor")
+        self.auto_map = {"AutoProcessor": f"{_MODULE}.{family}Processor"}
+        _write_shim(Path(json_file_path).parent, family)
+        super().to_json_file(json_file_path)
+
+    def push_to_hub(self, repo_id: str, *, private: bool | None = True, **kwargs: Any) -> str:
+        """Upload the processor. It may create the model's repository, so that is private by default."""
+        return super().push_to_hub(repo_id, private=private, **kwargs)

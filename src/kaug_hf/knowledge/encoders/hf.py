@@ -1,0 +1,119 @@
+"""CLIP and SigLIP, from transformers."""
+
+from typing import Any, Self
+
+import torch
+import transformers
+from transformers import AutoImageProcessor, AutoTokenizer
+
+from kaug_hf.errors import InputError
+from kaug_hf.knowledge.encoders.base import TextTower, TowerOutput, VisionTower
+
+
+def _load_half(class_name: str, name: str, dtype: torch.dtype) -> Any:
+    model_class = getattr(transformers, class_name)
+    whole = transformers.AutoConfig.from_pretrained(name)
+    config = whole.vision_config if "Vision" in class_name else whole.text_config
+    if hasattr(whole, "projection_dim"):
+        # CLIP's halves often keep a stale default of their own.
+        config.projection_dim = whole.projection_dim
+    # The other half's weights are expected to go unused, so their report is noise.
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        model, report = model_class.from_pretrained(
+            name, config=config, dtype=dtype, output_loading_info=True
+        )
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    if report["missing_keys"]:
+        raise InputError(f"encoder {name} lacks the weight {min(report['missing_keys'])}; use a whole one")
+    return model
+
+
+class _Vision(VisionTower):
+    model_class: str
+
+    def __init__(self, settings: dict[str, Any], model: Any = None) -> None:
+        super().__init__()
+        model_class = getattr(transformers, self.model_class)
+        self.settings = settings
+        self.model = model or model_class._from_config(model_class.config_class(**settings))
+        self.patch_dim = self.model.config.hidden_size
+        self.embed_dim = settings.get("projection_dim", self.patch_dim)
+
+    @classmethod
+    def load(cls, name: str, dtype: torch.dtype) -> tuple[Self, dict[str, Any]]:
+        model = _load_half(cls.model_class, name, dtype)
+        settings = model.config.to_diff_dict()
+        settings.pop("dtype", None)
+        stock = AutoImageProcessor.from_pretrained(name)
+        pixels = {
+            "size": model.config.image_size,
+            "mean": list(stock.image_mean),
+            "std": list(stock.image_std),
+            "resample": int(stock.resample),
+            "squash": not stock.do_center_crop,
+        }
+        return cls(settings, model), pixels
+
+
+class ClipVision(_Vision):
+    model_class = "CLIPVisionModelWithProjection"
+
+    def forward(self, pixels: torch.Tensor) -> TowerOutput:
+        output = self.model(pixels)
+        return TowerOutput(output.image_embeds, output.last_hidden_state[:, 1:])
+
+
+class SiglipVision(_Vision):
+    model_class = "SiglipVisionModel"
+    has_pooling_head = True
+
+    def forward(self, pixels: torch.Tensor) -> TowerOutput:
+        output = self.model(pixels)
+        return TowerOutput(output.pooler_output, output.last_hidden_state)
+
+    def pool(self, patches: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+        head = self.model.head
+        probes = head.probe.expand(len(patches), len(bias), -1)
+        pooled = head.attention(probes, patches, patches, attn_mask=bias, need_weights=False)[0]
+        return pooled + head.mlp(head.layernorm(pooled))
+
+
+class _Text(TextTower):
+    model_class: str
+    padding: str
+    output: str
+
+    def __init__(self, name: str, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.model = _load_half(self.model_class, name, dtype)
+        self.tokenizer = AutoTokenizer.from_pretrained(name)
+        self.max_length = self.model.config.max_position_embeddings
+
+    def _tokenize(self, texts: list[str], **options: Any) -> Any:
+        # Both were trained on lower case, but SigLIP2's tokenizer leaves case alone.
+        return self.tokenizer([text.lower() for text in texts], truncation=True, **options)["input_ids"]
+
+    def count_truncated(self, texts: list[str]) -> int:
+        rows = self._tokenize(texts, max_length=self.max_length + 1)
+        return sum(len(row) > self.max_length for row in rows)
+
+    def forward(self, texts: list[str]) -> torch.Tensor:
+        ids = self._tokenize(
+            texts, max_length=self.max_length, padding=self.padding, padding_side="right", return_tensors="pt"
+        )
+        return self.model(ids.to(self.model.device))[self.output]
+
+
+class ClipText(_Text):
+    model_class = "CLIPTextModelWithProjection"
+    padding = "longest"
+    output = "text_embeds"
+
+
+class SiglipText(_Text):
+    model_class = "SiglipTextModel"
+    padding = "max_length"  # it pools the last position, padding included
+    output = "pooler_output"
