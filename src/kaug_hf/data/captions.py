@@ -53,11 +53,22 @@ def load_captions(source: str | Path, make_validation: bool = True) -> "datasets
         )
 
 
-def _collect(db: sqlite3.Connection, layout: Layout, skipped: Skipped) -> None:
+def training_captions(source: str | Path) -> Iterator[tuple[str, list[str]]]:
+    """Yield `(image_id, captions)` for the images that a dataset does not hold out. Photos need not exist."""
+    skipped = Skipped()
+    with closing(sqlite3.connect("")) as db:
+        _collect(db, open_layout(source), skipped, need_photos=False)
+        _group(db, skipped)
+        skipped.log(source)
+        for image_id, _, captions in _rows(db, "train"):
+            yield image_id, json.loads(captions)
+
+
+def _collect(db: sqlite3.Connection, layout: Layout, skipped: Skipped, need_photos: bool = True) -> None:
     db.execute("CREATE TABLE records (name, image, split, captions)")
     for record in layout.records:
         example = f"{record.name} ({record.where})" if record.name else record.where
-        if record.image is None:
+        if record.image is None and (need_photos or not record.name):
             skipped.add("with no photo", example)
         elif not record.captions:
             skipped.add("with no caption", example)

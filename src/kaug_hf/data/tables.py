@@ -19,6 +19,7 @@ import ijson
 from kaug_hf.errors import InputError
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+TABLE_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv")
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
 _MAX_TITLE_LINES = 50
@@ -63,6 +64,7 @@ def read_rows(path: str | Path, columns: Collection[str] = ()) -> Iterator[Row]:
     Args:
         path: The file, gzipped or not.
         columns: A CSV's header is its first line that names any of these, so titles above it are skipped.
+            Errors suggest the first.
     """
     path = Path(path)
     if format_of(path) not in JSON_SUFFIXES:
@@ -151,7 +153,7 @@ def _find_header(path: Path, columns: Collection[str]) -> tuple[int, str]:
             *_, width, number, delimiter = max(found, key=lambda candidate: candidate[:2])
             # With one column, a comma is part of the text.
             return number, delimiter if width > 1 else _NO_DELIMITER
-    wanted = f" with a column named {' or '.join(columns)}" if columns else ""
+    wanted = f" with a {next(iter(columns))!r} column" if columns else ""
     raise InputError(f"{path} has no header line{wanted}; add one")
 
 

@@ -15,9 +15,8 @@ Tokens = Sequence[Hashable]
 class Order:
     """The n-grams of one length. Rows are distinct (n-gram, sentence) pairs, sorted in that order."""
 
-    keys: (
-        np.ndarray
-    )  # by n-gram id, ascending: the id of its first n-1 words × vocabulary size + its last word
+    # By n-gram id, ascending: the id of its first n-1 words * vocabulary size + its last word.
+    keys: np.ndarray
     gram: np.ndarray
     sentence: np.ndarray
     count: np.ndarray

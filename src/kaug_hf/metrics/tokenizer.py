@@ -3,6 +3,7 @@
 import unicodedata
 from functools import lru_cache
 from itertools import chain
+from xml.sax.saxutils import unescape
 
 import regex
 
@@ -54,7 +55,9 @@ def tokenize(caption: str) -> list[str]:
 def _split(chunk: str) -> tuple[str, ...]:
     if chunk.isascii() and chunk.isalpha() and not chunk.lower().endswith(("not", "na", "ta")):
         return (chunk.lower(),)
-    chunk = unicodedata.normalize("NFC", chunk).translate(_SPELLINGS).replace("&amp;", "&")
+    chunk = unicodedata.normalize("NFC", unescape(chunk, {"&quot;": '"', "&apos;": "'"})).translate(
+        _SPELLINGS
+    )
     tokens = []
     for position, part in enumerate(_CAPITALS.split(chunk)):
         tokens += [part.lower()] if position % 2 else _TOKEN.findall(_JOINED.sub(" ", part.lower()))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from kaug_hf.data.images import is_visible
+from kaug_hf.data.images import IMAGE_SUFFIXES, is_visible
 from kaug_hf.data.layouts.coco import read_coco
 from kaug_hf.data.layouts.flickr8k import is_token_file, read_flickr8k
 from kaug_hf.data.layouts.hub import open_hub
@@ -14,7 +14,7 @@ from kaug_hf.data.layouts.karpathy import read_karpathy
 from kaug_hf.data.layouts.metadata import read_metadata
 from kaug_hf.data.layouts.record import Layout, Record, split_named
 from kaug_hf.data.layouts.sidecars import has_sidecars, read_sidecars
-from kaug_hf.data.tables import format_of, is_json_list, read_json_items
+from kaug_hf.data.tables import TABLE_SUFFIXES, format_of, is_json_list, read_json_items
 from kaug_hf.errors import InputError
 
 # The caption files to look for in a folder. The first pattern that matches any is used.
@@ -25,7 +25,7 @@ _CAPTION_FILES = (
     r"captions(_\w+)?\.(jsonl?|[ct]sv)|captions\.txt",
 )
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_FILE_FORMATS = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".parquet")
+_FILE_FORMATS = (*TABLE_SUFFIXES, *IMAGE_SUFFIXES, ".txt", ".parquet")
 
 
 def open_layout(source: str | Path) -> Layout:
@@ -40,13 +40,15 @@ def open_layout(source: str | Path) -> Layout:
         )
     if path.exists():
         return open_hub(path) if format_of(path) == ".parquet" else Layout(_read_file(path))
-    if is_hub_id(path.as_posix()) and not str(source).startswith("."):
+    if is_hub_id(str(source)):
         return open_hub(path.as_posix())
     raise InputError(f"{source}: no such file or folder; check the path, or give a Hub id as owner/name")
 
 
 def is_hub_id(source: str) -> bool:
-    return bool(_HUB_ID.fullmatch(source)) and format_of(Path(source)) not in _FILE_FORMATS
+    """Whether a name that is not on disk looks like `owner/name`, rather than a mistyped path."""
+    path = Path(source)
+    return bool(_HUB_ID.fullmatch(source)) and format_of(path) not in _FILE_FORMATS and not path.parent.is_dir()
 
 
 def find_layout(folder: Path) -> Layout | None:

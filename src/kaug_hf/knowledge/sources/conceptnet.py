@@ -1,0 +1,75 @@
+"""ConceptNet's object, attribute and action words, from its assertions file or from plain triples."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from kaug_hf.data.skipped import Skipped
+from kaug_hf.data.tables import JSON_SUFFIXES, format_of, read_lines
+from kaug_hf.knowledge.entry import Entry
+
+# For each useful relation: the end to keep, and its type.
+_KEPT = {
+    "IsA": ("head", "object"),
+    "AtLocation": ("head", "object"),
+    "HasProperty": ("tail", "attribute"),
+    "CapableOf": ("tail", "action"),
+    "UsedFor": ("tail", "action"),
+}
+_MAX_WORDS = 3
+_LINES_TO_RECOGNISE = 100
+_RELATION = re.compile(r"/r/\S+|[A-Z][A-Za-z]+")
+
+
+class Triple(NamedTuple):
+    """The ends are URIs such as `/c/en/ice_cream/n`, or plain English."""
+
+    relation: str
+    head: str
+    tail: str
+
+
+def is_conceptnet(path: Path) -> bool:
+    if format_of(path) in JSON_SUFFIXES:
+        return False
+    triples = (_parse(line) for _, line in islice(read_lines(path), _LINES_TO_RECOGNISE))
+    return any(triple.relation in _KEPT or triple.head.startswith("/c/") for triple in triples if triple)
+
+
+def read_triples(path: Path) -> Iterator[Triple]:
+    skipped = Skipped()
+    for number, line in read_lines(path):
+        if triple := _parse(line):
+            yield triple
+        else:
+            skipped.add("malformed", f"line {number}")
+    skipped.log(path)
+
+
+def read_conceptnet(path: Path) -> Iterator[Entry]:
+    for triple in read_triples(path):
+        if triple.relation in _KEPT:
+            end, kind = _KEPT[triple.relation]
+            term = _english(getattr(triple, end), nouns_only=kind == "object")
+            if len(term.split()) <= _MAX_WORDS and any(map(str.isalpha, term)):
+                yield Entry(term, kind)
+
+
+def _parse(line: str) -> Triple | None:
+    cells = [cell.strip() for cell in line.split("\t", 4)]
+    if cells[0].startswith("/a/"):
+        # The last of the five columns shows that the line was not cut short.
+        cells = cells[1:] if len(cells) == 5 else []
+    if len(cells) < 3 or not all(cells[:3]) or not _RELATION.fullmatch(cells[0]):
+        return None
+    return Triple(cells[0].removeprefix("/r/"), cells[1], cells[2])
+
+
+def _english(node: str, nouns_only: bool) -> str:
+    """A node's words, or nothing for another language or an unwanted part of speech."""
+    if node.startswith("/"):
+        term, _, sense = node.removeprefix("/c/en/").partition("/")
+        node = "" if nouns_only and sense[:1] not in ("", "n") else term
+    return node.replace("_", " ").lower()

@@ -1,0 +1,11 @@
+"""A text file with one entry a line."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from kaug_hf.data.tables import read_lines
+from kaug_hf.knowledge.entry import Entry
+
+
+def read_text(path: Path) -> Iterator[Entry]:
+    return (Entry(text) for _, text in read_lines(path))
