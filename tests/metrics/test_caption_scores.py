@@ -11,7 +11,11 @@ from pycocoevalcap.rouge.rouge import Rouge
 from kaug_hf.errors import InputError
 from kaug_hf.metrics import DocumentFrequencies, cider_d, document_frequencies, score_captions, tokenize
 
-REFERENCES = [["a dog runs on the grass"], ["two cats sleep on a red sofa", "cats asleep"], ["a man rides a bike"]]
+REFERENCES = [
+    ["a dog runs on the grass"],
+    ["two cats sleep on a red sofa", "cats asleep"],
+    ["a man rides a bike"],
+]
 
 
 def random_corpus(seed, images):
@@ -47,7 +51,9 @@ def test_supplied_frequencies_give_each_image_its_corpus_score(seed):
     predictions, references = random_corpus(seed, 8)
     predictions[0] += " never seen " + references[0][0]
     frequencies = document_frequencies(references)
-    alone = [score_captions([p], [r], frequencies)["cider"] for p, r in zip(predictions, references, strict=True)]
+    alone = [
+        score_captions([p], [r], frequencies)["cider"] for p, r in zip(predictions, references, strict=True)
+    ]
     np.testing.assert_allclose(alone, cider_d(*split(predictions, references)), atol=1e-8)
 
 
@@ -65,7 +71,9 @@ def test_identical_references_are_explained(caplog):
 
 def test_token_ids_with_an_end_token_favour_the_finished_sentence():
     references = [[[4, 5, 6, 7, 8, 9, 3]], [[4, 10, 11, 3]]]
-    whole, cut = cider_d([references[0][0], [4, 5, 6, 7, 8, 3]], references[:1] * 2, DocumentFrequencies(references))
+    whole, cut = cider_d(
+        [references[0][0], [4, 5, 6, 7, 8, 3]], references[:1] * 2, DocumentFrequencies(references)
+    )
     assert whole == pytest.approx(1000)
     assert 0 < cut < whole
 
@@ -132,9 +140,14 @@ def test_other_scripts(caption, tokens):
 
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("coco_magic", [56.8203, 12.8778, 39.8795, 49.2887]), ("flickr30k_retrieval", [38.4609, 5.1966, 27.6043, 9.9522])],
+    [
+        ("coco_magic", [56.8203, 12.8778, 39.8795, 49.2887]),
+        ("flickr30k_retrieval", [38.4609, 5.1966, 27.6043, 9.9522]),
+    ],
 )
 def test_real_outputs_get_their_recorded_scores(shared_data, name, expected):
     rows = json.loads((shared_data / f"scored/captions/{name}.json").read_text(encoding="utf-8"))
     scores = score_captions([row["prediction"] for row in rows], [row["captions"] for row in rows])
-    assert [scores[key] for key in ("bleu1", "bleu4", "rouge_l", "cider")] == pytest.approx(expected, abs=0.02)
+    assert [scores[key] for key in ("bleu1", "bleu4", "rouge_l", "cider")] == pytest.approx(
+        expected, abs=0.02
+    )

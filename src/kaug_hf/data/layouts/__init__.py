@@ -48,7 +48,9 @@ def open_layout(source: str | Path) -> Layout:
 def is_hub_id(source: str) -> bool:
     """Whether a name that is not on disk looks like `owner/name`, rather than a mistyped path."""
     path = Path(source)
-    return bool(_HUB_ID.fullmatch(source)) and format_of(path) not in _FILE_FORMATS and not path.parent.is_dir()
+    return (
+        bool(_HUB_ID.fullmatch(source)) and format_of(path) not in _FILE_FORMATS and not path.parent.is_dir()
+    )
 
 
 def find_layout(folder: Path) -> Layout | None:
