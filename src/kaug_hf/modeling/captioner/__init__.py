@@ -1,0 +1,1 @@
+"""What the encoder-decoder captioners have in common, above their layers."""

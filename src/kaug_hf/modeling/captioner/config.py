@@ -1,0 +1,123 @@
+"""The settings that every captioner has."""
+
+from dataclasses import field
+from typing import Any, Self
+
+from kaug_hf.errors import InputError
+from kaug_hf.knowledge.regions import REGION_SETS
+from kaug_hf.knowledge.retriever import RetrieverConfig
+from kaug_hf.modeling.base import KnowledgeConfig
+from kaug_hf.modeling.layers.sublayers import LayerSpec
+
+TEXT_PREFIX = "text_"
+VISUAL_VIEWS = ("grid", "regions")
+
+
+def is_retrieved(view: str) -> bool:
+    return view.startswith(TEXT_PREFIX)
+
+
+class CaptionerConfig(KnowledgeConfig):
+    """The defaults suit some thousands of photos and a CPU.
+
+    Args:
+        views: The model's inputs by name. The retriever supplies `grid` (its patches, pooled to `side` ×
+            `side`), `regions` (its region vectors), and `text_whole`, `text_five` and `text_nine` (the `k`
+            best entries for each crop). Any other view comes from `features` and states its vectors' `size`.
+        vocab_size: For a new model, the most tokens that training may put in its tokenizer.
+        norm_first: Normalise before each sublayer. The papers normalise after.
+        standardize_features: Scale each input channel by statistics that `fit_features` measures.
+        embedding_dropout: On the decoder's input.
+        word_dropout: The share of input words that training replaces by the unknown token.
+    """
+
+    attribute_map = {"num_hidden_layers": "decoder_layers"}
+
+    views: dict[str, dict[str, int]] = field(
+        default_factory=lambda: {
+            "grid": {"side": 7},
+            "regions": {},
+            "text_whole": {"k": 12},
+            "text_five": {"k": 3},
+        }
+    )
+    vocab_size: int = 4096
+    hidden_size: int = 256
+    intermediate_size: int = 1024
+    num_attention_heads: int = 8
+    encoder_layers: int = 1
+    decoder_layers: int = 3
+    memory_slots: int = 8
+    norm_first: bool = True
+    tie_word_embeddings: bool = True
+    standardize_features: bool = True
+    dropout: float = 0.1
+    attention_dropout: float = 0.0
+    activation_dropout: float = 0.0
+    embedding_dropout: float = 0.1
+    word_dropout: float = 0.1
+    label_smoothing: float = 0.1
+    unk_token_id: int = 0
+    pad_token_id: int = 1
+    bos_token_id: int = 2
+    eos_token_id: int = 3
+    is_encoder_decoder: bool = True
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        super().__post_init__(**kwargs)
+        for name in ("hidden_size", "num_attention_heads", "encoder_layers", "decoder_layers", "vocab_size"):
+            if not isinstance(getattr(self, name), int) or getattr(self, name) < 1:
+                raise InputError(f"{name} is {getattr(self, name)!r}; give a whole number, at least 1")
+        if self.hidden_size % self.num_attention_heads or self.hidden_size % 2:
+            raise InputError(
+                f"hidden_size {self.hidden_size} must be even and divisible by num_attention_heads"
+            )
+        for name, value in vars(self).items():
+            if name.endswith(("dropout", "smoothing")) and not 0 <= value < 1:
+                raise InputError(f"{name} is {value}; give a probability, at least 0 and below 1")
+        if not self.views or not isinstance(self.views, dict):
+            raise InputError('a captioner needs views, such as {"grid": {"side": 7}}')
+        for name, view in self.views.items():
+            self._check_view(name, view)
+
+    def _check_view(self, name: str, view: dict[str, int]) -> None:
+        option = "k" if is_retrieved(name) else "side" if name == "grid" else "size"
+        for key, value in view.items():
+            if key not in (option, "size") or not isinstance(value, int) or value < 1:
+                raise InputError(f"view {name} has {key}={value!r}; it takes a whole number as {option}")
+        if "size" not in view and not self.is_supplied(name):
+            raise InputError(
+                f"the retriever cannot supply view {name}; state its size and pass it in `features`"
+            )
+        if is_retrieved(name) and self.is_supplied(name) and self.retriever_config and "k" not in view:
+            raise InputError(f'view {name} needs k, the entries to retrieve for each crop, as in {{"k": 8}}')
+
+    def is_supplied(self, view: str) -> bool:
+        """Whether a retriever can make this view from pixels."""
+        region_sets = self.retriever_config.regions if self.retriever_config else REGION_SETS
+        return view in VISUAL_VIEWS or (is_retrieved(view) and view.removeprefix(TEXT_PREFIX) in region_sets)
+
+    @property
+    def view_sizes(self) -> dict[str, int]:
+        """Each view's vector size. Sorted, because saving as JSON sorts."""
+        retriever = self.retriever_config or RetrieverConfig()
+        return {
+            name: view.get("size", retriever.patch_dim if name == "grid" else retriever.embed_dim)
+            for name, view in sorted(self.views.items())
+        }
+
+    @property
+    def layer_spec(self) -> LayerSpec:
+        return LayerSpec(
+            self.hidden_size,
+            self.num_attention_heads,
+            self.intermediate_size,
+            self.dropout,
+            self.attention_dropout,
+            self.activation_dropout,
+            self.norm_first,
+        )
+
+    def get_text_config(self, decoder: bool | None = None, encoder: bool | None = None) -> Self:
+        # The stock method would make a deep copy for every batch that is generated.
+        return self

@@ -1,0 +1,222 @@
+"""A captioner's public face: inputs, loss and `generate`. A family supplies `encode` and `decoder`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import Cache, GenerationMixin
+from transformers import initialization as init
+from transformers.utils import ModelOutput
+
+from kaug_hf.errors import InputError
+from kaug_hf.knowledge.encoders import DEFAULT_ENCODER
+from kaug_hf.knowledge.retriever import Retriever
+from kaug_hf.modeling.base import KnowledgeModel
+from kaug_hf.modeling.captioner.config import CaptionerConfig
+from kaug_hf.modeling.captioner.features import Features, complete, retrieved_ids, visual_views
+from kaug_hf.modeling.layers.attention import MemoryAttention
+from kaug_hf.modeling.layers.decoder import Decoder, Memory
+from kaug_hf.modeling.layers.positions import IGNORE, teacher_inputs
+from kaug_hf.modeling.layers.projection import Standardize
+
+# Tied embeddings start small, for the output layer's sake, and are scaled up on the way in.
+_TIED_STD = 0.03
+
+
+@dataclass
+class CaptionerOutput(ModelOutput):
+    """`cross_attentions` holds, for each decoder layer, the views' weights: (rows, heads, words, views)."""
+
+    loss: Tensor | None = None
+    logits: Tensor | None = None
+    cache: Cache | None = None
+    caption_loss: Tensor | None = None
+    decoder_hidden_states: tuple[Tensor, ...] | None = None
+    decoder_attentions: tuple[Tensor, ...] | None = None
+    cross_attentions: tuple[Tensor, ...] | None = None
+
+
+class CaptionerModel(KnowledgeModel, GenerationMixin):
+    main_input_name = "pixel_values"
+    input_modalities = ("image", "text")
+    accepts_loss_kwargs = True
+    _supports_sdpa = True
+    _tied_weights_keys = {"lm_head.weight": "decoder.embed_tokens.weight"}
+
+    decoder: Decoder
+
+    def __init__(self, config: CaptionerConfig, retriever: Retriever | None = None) -> None:
+        super().__init__(config, retriever)
+        self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
+
+    @classmethod
+    def from_encoder(
+        cls,
+        encoder: str | Path = DEFAULT_ENCODER,
+        retrieval: Mapping[str, Any] | None = None,
+        **settings: Any,
+    ) -> Self:
+        """An untrained captioner on a pretrained retriever. `settings` are the config's fields."""
+        retriever = Retriever.from_encoder(encoder, **(retrieval or {}))
+        return cls(cls.config_class(retriever_config=retriever.config, **settings), retriever)
+
+    def encode(
+        self, views: Features, image_ids: Sequence[str] | None, scored: bool
+    ) -> tuple[Memory, Tensor | None]:
+        """The decoder's memory and, if `scored`, any loss that the encoder adds."""
+        raise NotImplementedError
+
+    def get_input_embeddings(self) -> nn.Embedding:
+        return self.decoder.embed_tokens
+
+    def set_input_embeddings(self, embeddings: nn.Embedding) -> None:
+        self.decoder.embed_tokens = embeddings
+
+    def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, nn.Linear):
+            init.xavier_uniform_(module.weight)
+            if module.bias is not None:
+                init.zeros_(module.bias)
+        elif isinstance(module, nn.Embedding):
+            init.normal_(module.weight, std=_TIED_STD if self.config.tie_word_embeddings else 1.0)
+        elif isinstance(module, MemoryAttention):
+            init.normal_(module.slot_keys, std=module.heads / self.config.hidden_size)
+            init.normal_(module.slot_values, std=1 / max(self.config.memory_slots, 1))
+        elif isinstance(module, Standardize):
+            init.zeros_(module.mean)
+            init.ones_(module.std)
+        else:
+            super()._init_weights(module)
+
+    def read_views(
+        self,
+        pixel_values: Tensor | None = None,
+        features: Mapping[str, Tensor] | None = None,
+        image_ids: Sequence[str] | None = None,
+    ) -> Features:
+        """Every view with its mask. `features` add to, or replace, what the retriever makes of the pixels."""
+        found: Features = {}
+        if pixel_values is not None:
+            if self.retriever is None:
+                raise InputError(
+                    f"this model has no retriever; pass `features` with {', '.join(self.config.views)}"
+                )
+            found = visual_views(self.config, self.retriever, pixel_values)
+            if self.knowledge is not None:
+                if self.training and image_ids is None and self.knowledge.source_images:
+                    raise InputError(
+                        "training images could retrieve their own captions; pass their `image_ids`"
+                    )
+                found |= retrieved_ids(self.config, self.knowledge, found["regions"], image_ids)
+        elif features is None:
+            raise InputError("there is nothing to caption; pass `pixel_values` or `features`")
+        return complete(
+            self.config, self.knowledge, {**found, **(features or {})}, self.decoder.embed_tokens.weight
+        )
+
+    def forward(
+        self,
+        pixel_values: Tensor | None = None,
+        features: Mapping[str, Tensor] | None = None,
+        decoder_input_ids: Tensor | None = None,
+        decoder_attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        image_ids: Sequence[str] | None = None,
+        encoder_outputs: Memory | None = None,
+        cache: Cache | None = None,
+        num_items_in_batch: Tensor | int | None = None,
+        output_attentions: bool | None = None,
+        output_hidden_states: bool | None = None,
+        **kwargs: Any,
+    ) -> CaptionerOutput:
+        """An image may have several consecutive rows of text; it is encoded once.
+
+        Args:
+            labels: Captions with their end tokens, padded with -100. Without `decoder_input_ids`, a row may
+                hold several captions end to end.
+            image_ids: Keep an image from retrieving its own captions, and from being its own negative.
+        """
+        encoder_loss = None
+        if encoder_outputs is None:
+            views = self.read_views(pixel_values, features, image_ids)
+            encoder_outputs, encoder_loss = self.encode(
+                views, image_ids, self.training and labels is not None
+            )
+        past = getattr(cache, "self_attention_cache", cache)  # the memory already holds the other half
+        input_ids, positions = self._decoder_inputs(decoder_input_ids, decoder_attention_mask, labels, past)
+        if len(input_ids) % encoder_outputs.images:
+            raise InputError(
+                f"{len(input_ids)} rows of text do not divide among {encoder_outputs.images} images"
+            )
+        states, layer_inputs, view_weights = self.decoder(input_ids, positions, encoder_outputs, past)
+        logits = self.lm_head(states)
+
+        loss = caption_loss = None
+        if labels is not None:
+            caption_loss = F.cross_entropy(
+                logits.flatten(0, 1).float(), labels.flatten(), label_smoothing=self.config.label_smoothing
+            )
+            loss = caption_loss if encoder_loss is None else caption_loss + encoder_loss
+            if num_items_in_batch is not None:  # this batch's share of an accumulated or distributed one
+                loss = loss * (labels != IGNORE).sum() / num_items_in_batch
+        return CaptionerOutput(
+            loss=loss,
+            logits=logits,
+            cache=cache,
+            caption_loss=caption_loss,
+            decoder_hidden_states=(*layer_inputs, states) if output_hidden_states else None,
+            cross_attentions=view_weights if output_attentions else None,
+        )
+
+    def _decoder_inputs(
+        self, input_ids: Tensor | None, mask: Tensor | None, labels: Tensor | None, cache: Cache | None
+    ) -> tuple[Tensor, Tensor]:
+        """The ids, and each one's position in its caption."""
+        config = self.config
+        if input_ids is None:
+            if labels is None:
+                raise InputError(
+                    "the decoder has no text; pass `decoder_input_ids` or `labels`, or call `generate`"
+                )
+            input_ids, positions = teacher_inputs(
+                labels, config.bos_token_id, config.eos_token_id, config.pad_token_id
+            )
+        elif mask is not None:
+            positions = (mask.long().cumsum(1) - 1).clamp(min=0)[:, -input_ids.shape[1] :]
+        else:
+            past = 0 if cache is None else cache.get_seq_length()
+            positions = past + torch.arange(input_ids.shape[1], device=input_ids.device)[None]
+        if self.training and labels is not None and config.word_dropout:
+            dropped = (torch.rand(input_ids.shape, device=input_ids.device) < config.word_dropout) & (
+                positions > 0
+            )
+            input_ids = input_ids.masked_fill(dropped, config.unk_token_id)
+        return input_ids, positions
+
+    def _prepare_model_inputs(
+        self, inputs: Tensor | None, bos_token_id: Tensor | None, model_kwargs: dict[str, Any]
+    ) -> tuple[Tensor, str, dict[str, Any]]:
+        """Encode here: `generate` expects one input tensor, and `features` is a dict of them."""
+        pixel_values = model_kwargs.pop("pixel_values", inputs)
+        features, image_ids = model_kwargs.pop("features", None), model_kwargs.pop("image_ids", None)
+        if model_kwargs.get("encoder_outputs") is None:
+            views = self.read_views(pixel_values, features, image_ids)
+            model_kwargs["encoder_outputs"], _ = self.encode(views, image_ids, False)
+        rows = torch.empty(model_kwargs["encoder_outputs"].images, 0, dtype=torch.long, device=self.device)
+        return rows, self.main_input_name, model_kwargs
+
+    def create_masks_for_generate(self, attention_mask: Tensor | None = None, **kwargs: Any) -> Tensor | None:
+        """With a static cache, `generate` would otherwise expand the mask that positions are read from."""
+        return attention_mask
+
+    @torch.no_grad()
+    def fit_features(self, features: Mapping[str, Tensor]) -> None:
+        """Measure the statistics of `standardize_features` on a sample of the training images."""
+        views = self.read_views(features=features)
+        for path, module in self.named_modules():
+            if isinstance(module, Standardize) and (name := path.split(".")[-2]) in views:
+                module.fit(views[name][views[f"{name}_mask"]])

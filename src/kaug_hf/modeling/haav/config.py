@@ -1,0 +1,43 @@
+"""HAAV's settings."""
+
+from typing import Any
+
+from kaug_hf.errors import InputError
+from kaug_hf.modeling.captioner.config import CaptionerConfig
+
+
+class HaavConfig(CaptionerConfig):
+    """`CaptionerConfig`, and what is HAAV's own. The preset `haav-paper` has the paper's values.
+
+    Args:
+        channel_dropout: On the elements of each projected token.
+        sequence_dropout: The share of each view's tokens that is hidden.
+        view_dropout: The chance that the decoder does without a view for one batch.
+        contrastive_weight: 0 builds no contrastive head, momentum encoder or queue.
+    """
+
+    model_type = "haav"
+
+    channel_dropout: float = 0.1
+    sequence_dropout: float = 0.1
+    view_dropout: float = 0.1
+    contrastive_weight: float = 0.05
+    temperature: float = 0.06
+    momentum: float = 0.99
+    queue_size: int = 2048
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        super().__post_init__(**kwargs)
+        if (
+            self.contrastive_weight < 0
+            or self.temperature <= 0
+            or self.queue_size < 1
+            or not 0 <= self.momentum <= 1
+        ):
+            raise InputError(
+                "give contrastive_weight ≥ 0, temperature > 0, queue_size ≥ 1 and momentum in 0..1"
+            )
+
+    @property
+    def position_scale(self) -> float:
+        return (6 / self.hidden_size) ** 0.5

@@ -1,0 +1,117 @@
+"""The contrastive loss: an image's views attract each other, and repel other images' views."""
+
+from itertools import chain
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn import functional as F
+
+from kaug_hf.modeling.haav.config import HaavConfig
+from kaug_hf.modeling.haav.encoder import EncodedViews, ViewEncoder
+from kaug_hf.modeling.layers.attention import SetAttention
+
+UNKNOWN_IMAGE = -1
+
+
+def multi_positive_loss(queries: Tensor, keys: Tensor, others: Tensor, usable: Tensor, tau: float) -> Tensor:
+    """InfoNCE, averaged over every ordered pair of one image's views.
+
+    `queries` and `keys` are (images, views, size); `usable` (images, count) says which of `others`
+    (count, size) are an image's negatives.
+    """
+    positives = (queries @ keys.mT).float() / tau
+    negatives = ((queries @ others.T).float() / tau).masked_fill(~usable[:, None], -1e4)
+    return F.softplus(negatives.logsumexp(-1, keepdim=True) - positives).mean()
+
+
+class ContrastiveHead(nn.Module):
+    def __init__(self, config: HaavConfig) -> None:
+        super().__init__()
+        size, wide = config.hidden_size, config.intermediate_size
+        self.mlp = nn.Sequential(
+            *(nn.Linear(size, wide, bias=False), nn.BatchNorm1d(wide), nn.ReLU()),
+            *(nn.Linear(wide, wide, bias=False), nn.BatchNorm1d(wide), nn.ReLU()),
+            *(nn.Linear(wide, size, bias=False), nn.BatchNorm1d(size, affine=False)),
+        )
+        self.level_attention = SetAttention(config.layer_spec) if config.encoder_layers > 1 else None
+
+    def forward(self, encoded: EncodedViews) -> Tensor:
+        """-> unit vectors (images, views, size)"""
+        summaries = encoded.summaries()
+        levels = self.mlp(summaries.flatten(0, 2)).view(summaries.shape)
+        merged = levels.mean(0)
+        if self.level_attention is not None:
+            merged, _ = self.level_attention(merged, levels)
+        return F.normalize(merged, dim=-1)
+
+
+class MomentumContrast(nn.Module):
+    """Keeps itself up to date in `forward`, as MoCo does, so any training loop works without a callback."""
+
+    queue: Tensor
+    queue_images: Tensor
+    enqueued: Tensor
+
+    def __init__(self, config: HaavConfig) -> None:
+        super().__init__()
+        self.momentum, self.temperature = config.momentum, config.temperature
+        self.head = ContrastiveHead(config)
+        self.momentum_encoder = ViewEncoder(config)
+        self.momentum_head = ContrastiveHead(config)
+        self.register_buffer("queue", torch.empty(config.queue_size, config.hidden_size))
+        self.register_buffer("queue_images", torch.empty(config.queue_size, dtype=torch.long))
+        self.register_buffer("enqueued", torch.empty((), dtype=torch.long))
+        self.freeze_copy()
+
+    def freeze_copy(self) -> None:
+        self.momentum_encoder.requires_grad_(False)
+        self.momentum_head.requires_grad_(False)
+
+    def forward(
+        self,
+        encoder: ViewEncoder,
+        encoded: EncodedViews,
+        features: dict[str, Tensor],
+        image_ids: Tensor | None,
+    ) -> Tensor:
+        queries = self.head(encoded)
+        with torch.no_grad():
+            self._follow(encoder)
+            keys = self.momentum_head(self.momentum_encoder(features)).to(self.queue.dtype)
+        images, views, _ = keys.shape
+        rows = torch.arange(images, device=keys.device)
+        ids = torch.full_like(rows, UNKNOWN_IMAGE) if image_ids is None else image_ids
+        key_ids = ids.repeat_interleave(views)
+        same = (ids[:, None] == torch.cat([key_ids, self.queue_images])) & (ids[:, None] != UNKNOWN_IMAGE)
+        same[:, : images * views] |= rows[:, None] == rows.repeat_interleave(views)
+        others = torch.cat([keys.flatten(0, 1), self.queue]).to(queries.dtype)
+        loss = multi_positive_loss(queries, keys.to(queries.dtype), others, ~same, self.temperature)
+        self._enqueue(_from_all_ranks(keys.flatten(0, 1)), _from_all_ranks(key_ids))
+        return loss
+
+    def _follow(self, encoder: ViewEncoder) -> None:
+        """Move the copy towards the trained weights. Before the first step it takes them whole."""
+        share = 1 - self.momentum if self.enqueued else 1.0
+        trained = dict(chain(encoder.named_parameters("encoder"), self.head.named_parameters("head")))
+        copies = chain(
+            self.momentum_encoder.named_parameters("encoder"), self.momentum_head.named_parameters("head")
+        )
+        for name, copy in copies:
+            copy.lerp_(trained[name], share)
+        for copy_buffer, buffer in zip(self.momentum_encoder.buffers(), encoder.buffers(), strict=True):
+            copy_buffer.copy_(buffer)
+
+    def _enqueue(self, keys: Tensor, ids: Tensor) -> None:
+        keys, ids = keys[-len(self.queue) :], ids[-len(self.queue) :]
+        slots = (self.enqueued + torch.arange(len(keys), device=keys.device)) % len(self.queue)
+        self.queue[slots], self.queue_images[slots] = keys, ids
+        self.enqueued += len(keys)
+
+
+def _from_all_ranks(rows: Tensor) -> Tensor:
+    """Every process enqueues every process's keys, so that their queues stay equal."""
+    if not (distributed.is_available() and distributed.is_initialized()):
+        return rows
+    parts = [torch.empty_like(rows) for _ in range(distributed.get_world_size())]
+    distributed.all_gather(parts, rows.contiguous())
+    return torch.cat(parts)

@@ -1,0 +1,75 @@
+"""The HAAV captioner."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import initialization as init
+
+from kaug_hf.knowledge.retriever import Retriever
+from kaug_hf.modeling.captioner.features import Features
+from kaug_hf.modeling.captioner.model import CaptionerModel
+from kaug_hf.modeling.haav.config import HaavConfig
+from kaug_hf.modeling.haav.contrastive import UNKNOWN_IMAGE, MomentumContrast
+from kaug_hf.modeling.haav.decoder import HierarchicalLayer
+from kaug_hf.modeling.haav.encoder import ViewEncoder
+from kaug_hf.modeling.layers.decoder import Decoder, Memory
+from kaug_hf.modeling.layers.dropout import drop_some
+
+
+class HaavModel(CaptionerModel):
+    """Encodes each view of an image separately, and weighs the views anew for every word."""
+
+    config_class = HaavConfig
+    _no_split_modules = ["ViewEncoder", "Decoder", "MomentumContrast", "Retriever"]
+
+    def __init__(self, config: HaavConfig, retriever: Retriever | None = None) -> None:
+        super().__init__(config, retriever)
+        self.view_encoder = ViewEncoder(config)
+        self.decoder = Decoder(
+            config.layer_spec,
+            (HierarchicalLayer(config, index) for index in range(config.decoder_layers)),
+            config.vocab_size,
+            word_scale=config.hidden_size**0.5 if config.tie_word_embeddings else 1.0,
+            position_scale=config.position_scale,
+            dropout=config.embedding_dropout,
+        )
+        self.contrast = MomentumContrast(config) if config.contrastive_weight else None
+        self.post_init()
+
+    def encode(
+        self, views: Features, image_ids: Sequence[str] | None, scored: bool
+    ) -> tuple[Memory, Tensor | None]:
+        encoded = self.view_encoder(views)
+        loss = None
+        if scored and self.contrast is not None:
+            numbers = (
+                None if image_ids is None else torch.tensor(list(map(_number, image_ids)), device=self.device)
+            )
+            loss = self.config.contrastive_weight * self.contrast(self.view_encoder, encoded, views, numbers)
+        if self.training and self.config.view_dropout:
+            kept = drop_some(torch.ones(len(encoded.lengths), dtype=torch.bool), self.config.view_dropout)
+            encoded = encoded.select([name for name, keep in zip(encoded.lengths, kept, strict=True) if keep])
+        return self.decoder.remember(*encoded), loss
+
+    def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, MomentumContrast):
+            init.copy_(module.queue, F.normalize(torch.randn_like(module.queue), dim=-1))
+            init.constant_(module.queue_images, UNKNOWN_IMAGE)
+            init.zeros_(module.enqueued)
+        else:
+            super()._init_weights(module)
+
+    def load_extras(self, source: str | Path, options: dict[str, Any]) -> None:
+        super().load_extras(source, options)
+        if self.contrast is not None:
+            self.contrast.freeze_copy()  # loading makes every weight trainable
+
+
+def _number(image_id: str) -> int:
+    """The same non-negative number in every process and run."""
+    return int.from_bytes(hashlib.blake2b(str(image_id).encode(), digest_size=7).digest())
