@@ -13,7 +13,8 @@ SENSE_PRIOR = 2.0
 GLOSS_CORPUS_WORDS = 5e7
 # The same for SemCor, whose counts help only phrases.
 SEMCOR_WORDS = 1e7
-MAX_PLURALS_PER_SINGULAR = 3.0
+# Stops "does" from counting for "doe", and "singing" for "singe".
+MAX_FORMS_PER_LEMMA = 3.0
 
 
 class Usage:
@@ -30,14 +31,13 @@ class Usage:
     def frequency(self, word: str, pos: str) -> float:
         """Uses as this part of speech, per word of English."""
         seen = self._seen(self.wordnet.spelling(word, pos).lower())
+        if pos == "verb":
+            return min(seen, MAX_FORMS_PER_LEMMA * self._seen(word))
         if pos != "noun":
             return seen
         shares = self.shares(word, "noun", "verb", "adj", "adv")
         noun_share = sum(share for synset, share in shares.items() if synset.pos == "noun")
-        # The cap stops "does" from counting for "doe".
-        plural = min(
-            sum(map(self._seen, self.wordnet.plurals(word.lower()))), MAX_PLURALS_PER_SINGULAR * seen
-        )
+        plural = min(sum(map(self._seen, self.wordnet.plurals(word.lower()))), MAX_FORMS_PER_LEMMA * seen)
         tagged = sum(self.wordnet.count(word, synset) for synset in shares) if " " in word else 0
         return (seen + plural + tagged / SEMCOR_WORDS) * noun_share
 

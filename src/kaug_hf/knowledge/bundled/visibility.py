@@ -30,10 +30,7 @@ class Visibility:
             kinds = wordnet.subtree(*self._named(subtree["roots"]))
             self._weights.update(dict.fromkeys(kinds, subtree["weight"]))
         offensive = {
-            word.lower()
-            for domain in self._named(excluded["offensive_domains"])
-            for synset in wordnet.linked(domain, "-u")
-            for word in synset.words
+            w.lower() for s in filter(wordnet.is_offensive, wordnet.synsets.values()) for w in s.words
         }
         self._slurs = (offensive - _words(excluded["harmless"])) | _words(excluded["slurs"])
         self._misleading = _words(excluded["misleading"])
@@ -41,7 +38,8 @@ class Visibility:
 
     def weights(self, word: str, pos: str) -> dict[Synset, float]:
         """The word's visible meanings, weighted up to 1 for the plainly visible."""
-        if word in self._misleading or self._slurs & {word, *re.split("[ -]", word.lower())}:
+        text = self.wordnet.spelling(word, pos)
+        if text in self._misleading or self._slurs & {text.lower(), *re.split("[ -]", text.lower())}:
             return {}
         senses = [s for s in self.wordnet.senses(word, pos) if word in s.words and not self._proper(word, s)]
         if self.is_listed(word, pos):

@@ -24,11 +24,11 @@ _PLAIN_WORD = re.compile(r"(?=.{2})[a-z]+([ -][a-z]+){0,2}", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class _Name:
-    """A word, filed under its likeliest visible meaning, which has `share` of its uses."""
+    """A word, filed under its likeliest visible meaning. `shares` splits its uses among all its meanings."""
 
     text: str
     meaning: Synset
-    share: float
+    shares: dict[Synset, float]
     score: float
     listed: bool
 
@@ -36,7 +36,12 @@ class _Name:
     def merit(self) -> float:
         """How well it names its meaning: common, unambiguous and conventional."""
         conventional = self.text == self.meaning.words[0]
-        return self.score * self.share * (FIRST_NAME_BONUS if conventional else 1.0)
+        return self.score * self.shares[self.meaning] * (FIRST_NAME_BONUS if conventional else 1.0)
+
+    def usually_means(self, other: "_Name") -> bool:
+        return (
+            sum(share for synset, share in self.shares.items() if synset in other.shares) >= MIN_ALIAS_SHARE
+        )
 
 
 def everyday_entries(folder: Path | None = None) -> list[Entry]:
@@ -73,7 +78,7 @@ def _names(usage: Usage, visibility: Visibility) -> Iterator[_Name]:
         if visible_share >= MIN_VISIBLE_SHARE and score >= MIN_NAME_SCORE:
             meaning = max(weights, key=shares.__getitem__)
             listed = visibility.is_listed(word, pos)
-            yield _Name(wordnet.spelling(word, pos), meaning, shares[meaning], score, listed)
+            yield _Name(wordnet.spelling(word, pos), meaning, shares, score, listed)
 
 
 def _concepts(names: list[_Name]) -> list[list[_Name]]:
@@ -88,8 +93,8 @@ def _concepts(names: list[_Name]) -> list[list[_Name]]:
         taken.add(name.text.lower())
         letters = re.sub("[ -]", "", name.text.lower())
         concept = by_letters.get(letters)
-        if concept is None and name.share >= MIN_ALIAS_SHARE:
-            concept = by_meaning.get(name.meaning)
+        if concept is None and name.meaning in by_meaning and name.usually_means(by_meaning[name.meaning][0]):
+            concept = by_meaning[name.meaning]
         if concept is None:
             concepts.append(concept := [])
         concept.append(name)

@@ -15,6 +15,7 @@ ENTRY_TYPES = {"noun": "object", "adj": "attribute", "verb": "action"}
 
 _POS_BY_LETTER = {"n": "noun", "v": "verb", "a": "adj", "s": "adj", "r": "adv"}
 _SENSE_KEY_DIGITS = {"n": 1, "v": 2, "a": 3, "r": 4, "s": 5}
+_OFFENSIVE_DOMAINS = {"ethnic slur", "disparagement", "obscenity"}
 _POSITION_MARK = re.compile(r"\((?:a|p|ip)\)")
 
 SynsetId = tuple[str, int]
@@ -83,6 +84,9 @@ class WordNet:
             level = {kind for synset in level for kind in self.linked(synset, "~")} - found
         return found
 
+    def is_offensive(self, synset: Synset) -> bool:
+        return any(domain.words[0] in _OFFENSIVE_DOMAINS for domain in self.linked(synset, ";u"))
+
     def count(self, word: str, synset: Synset) -> int:
         """How often the SemCor corpus uses the word with this meaning."""
         head = ":"
@@ -125,16 +129,17 @@ class WordNet:
 
 
 def read_wordnet(folder: Path | None = None) -> Iterator[Entry]:
-    """Every physical-entity noun, adjective and verb: unranked, and unfiltered for offensive words.
+    """Every physical-entity noun, adjective and verb, less the meanings that WordNet marks as offensive.
 
     Meanings that share their first word become one entry, since they would get the same key.
     A synonym becomes an alias of its commonest meaning alone.
     """
     wordnet = WordNet(folder)
     physical = wordnet.subtree(*wordnet.senses("physical entity", "noun"))
+    inoffensive = [synset for synset in wordnet.synsets.values() if not wordnet.is_offensive(synset)]
     for pos, entry_type in ENTRY_TYPES.items():
         spell = partial(wordnet.spelling, pos=pos)
-        synsets = [s for s in wordnet.synsets.values() if s.pos == pos and (pos != "noun" or s in physical)]
+        synsets = [s for s in inoffensive if s.pos == pos and (pos != "noun" or s in physical)]
         aliases: dict[str, list[str]] = {spell(synset.words[0]): [] for synset in synsets}
         for synset in synsets:
             aliases[spell(synset.words[0])] += [
