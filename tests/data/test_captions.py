@@ -248,3 +248,11 @@ def test_mistyped_path_is_not_taken_for_a_hub_id(tmp_path, monkeypatch):
 def test_real_datasets(shared_data):
     assert load_captions(shared_data / "flickr8k").num_rows == {"train": 6000, "validation": 1000}
     assert load_captions(shared_data / "coco", make_validation=False).num_rows == {"train": 171}
+
+
+def test_accents_saved_by_a_mac_and_ids_saved_by_pandas(tmp_path):
+    Image.new("RGB", (2, 2)).save(tmp_path / "cafe\u0301.png")
+    images = [{"id": 7, "file_name": "café.png"}]
+    annotations = [{"image_id": 7.0, "caption": "a cafe\u0301\0"}]
+    write(tmp_path / "captions.json", {"images": images, "annotations": annotations})
+    assert contents(load_captions(tmp_path, make_validation=False)) == {"train": {"café.png": ["a café"]}}

@@ -27,6 +27,7 @@ def rows(tmp_path, name, content, columns=("file_name",)):
         ("old_mac.csv", CSV.replace("\n", "\r")),
         ("semicolons.csv", "sep=;\nFile Name;CAPTION;\na.jpg;café, 犬\u2028runs;\n;;\n\nb.jpg ; a cat;"),
         ("title.csv", 'My "best photos, 2026\n\n' + CSV),
+        ("pasted.csv", f"```csv\n{CSV}```"),
         ("joined.csv", CSV.replace("b.jpg", "\ufefffile_name,caption\nb.jpg")),
         ("tabs.tsv", "file_name\tcaption\na.jpg\tcafé, 犬\u2028runs\nb.jpg\ta cat"),
         ("zipped.csv.gz", gzip.compress(CSV.encode(), mtime=0)),

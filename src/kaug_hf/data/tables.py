@@ -6,6 +6,7 @@ import csv
 import gzip
 import json
 import re
+import unicodedata
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -23,6 +24,8 @@ TABLE_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv")
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
 _MAX_TITLE_LINES = 50
+_CODE_FENCE = re.compile(r"```\w*")  # copied along with a table from a chat or a README
+_CONTROLS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\ufeff]")  # terminal colours, NULs and the like
 
 
 class Row(dict[str, Any]):
@@ -54,7 +57,8 @@ def read_lines(path: str | Path) -> Iterator[tuple[int, str]]:
         for number, line in enumerate(file, 1):
             if "\0" in line:
                 raise InputError(f"{path} is not UTF-8 text; save it as UTF-8")
-            if text := line.lstrip("\ufeff").strip():  # joined files keep their byte-order marks
+            text = line.lstrip("\ufeff").strip()  # joined files keep their byte-order marks
+            if text and not _CODE_FENCE.fullmatch(text):
                 yield number, text
 
 
@@ -104,9 +108,20 @@ def read_json_items(path: Path, prefix: str) -> Iterator[Any]:
         try:
             yield from ijson.items(file, prefix, use_float=True, multiple_values=True)
         except ijson.JSONError as error:
-            reason = " ".join(str(error).split("(right here)")[0].split())[:160]
+            said = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+            reason = clean_text(said.partition("(right here)")[0])[:160]
             fix = "save it as UTF-8" if "UTF8" in reason else "repair it or download it again"
             raise InputError(f"{path}: invalid JSON ({reason}); {fix}") from error
+
+
+def clean_text(text: str) -> str:
+    """One spelling for text that looks the same: composed accents, single spaces and no control codes."""
+    return " ".join(unicodedata.normalize("NFC", _CONTROLS.sub("", text)).split())
+
+
+def as_id(cell: Any) -> str:
+    """An id as text. pandas writes 12 as 12.0 in a column that has blanks."""
+    return "" if cell is None else re.sub(r"^(\d+)\.0$", r"\1", str(cell).strip())
 
 
 def as_list(cell: Any) -> list[Any]:
@@ -171,7 +186,7 @@ def _read_csv(path: Path, columns: Collection[str]) -> Iterator[Row]:
                 cells = [cell.lstrip("\ufeff").strip() for cell in record]
                 if not header:
                     header = _check_header(cells, where)
-                elif any(cells) and not _repeats(header, cells):
+                elif any(cells) and not _repeats(header, cells) and not _CODE_FENCE.fullmatch(cells[0]):
                     if any(cells[len(header) :]):
                         raise InputError(
                             f"{where} has {len(cells)} cells but the header has {len(header)}; "

@@ -58,7 +58,7 @@ def _split(chunk: str) -> tuple[str, ...]:
     chunk = unicodedata.normalize("NFC", unescape(chunk, {"&quot;": '"', "&apos;": "'"})).translate(
         _SPELLINGS
     )
-    tokens = []
+    tokens: list[str] = []
     for position, part in enumerate(_CAPITALS.split(chunk)):
         tokens += [part.lower()] if position % 2 else _TOKEN.findall(_JOINED.sub(" ", part.lower()))
     return tuple(_BRACKETS.get(token, token) for token in tokens if not _PUNCTUATION.fullmatch(token))

@@ -15,7 +15,7 @@ from kaug_hf.data.layouts.record import (
     split_named,
     split_of,
 )
-from kaug_hf.data.tables import Row, column_name
+from kaug_hf.data.tables import Row, as_id, column_name
 from kaug_hf.errors import InputError
 
 
@@ -35,7 +35,7 @@ def open_hub(source: str | Path) -> Layout:
                 given = split_named(split) and split_of(row, split_named(split) or "train")
                 coco_id = row.first(("cocoid", "image_id"))
                 name = _name(row) or key or ""
-                yield Record(name, captions_of(row), key, row.where, given, coco_id and str(coco_id))
+                yield Record(name, captions_of(row), key, row.where, given, as_id(coco_id))
 
     def embedded(key: str) -> bytes:
         split, index = places[key]

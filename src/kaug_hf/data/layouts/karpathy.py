@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kaug_hf.data.layouts.record import PhotoFinder, Record, captions_of, split_of
-from kaug_hf.data.tables import read_json_rows
+from kaug_hf.data.tables import as_id, read_json_rows
 
 
 def read_karpathy(path: Path) -> Iterator[Record]:
@@ -13,5 +13,5 @@ def read_karpathy(path: Path) -> Iterator[Record]:
         name, image = find(row.get("filename"))
         if folder := row.get("filepath"):
             image = find(f"{folder}/{name}")[1] or image
-        coco_id = str(row["cocoid"]) if "cocoid" in row else None
+        coco_id = as_id(row.get("cocoid"))
         yield Record(name, captions_of(row), image, row.where, split_of(row), coco_id)

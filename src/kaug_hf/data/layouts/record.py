@@ -2,12 +2,13 @@
 
 import posixpath
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kaug_hf.data.tables import Row, as_list
+from kaug_hf.data.tables import Row, as_id, as_list, clean_text
 from kaug_hf.errors import InputError
 
 SPLITS = ("train", "validation", "test")
@@ -45,7 +46,7 @@ class Record:
     image: str | None
     where: str
     split: str | None = "train"
-    coco_id: str | None = None
+    coco_id: str = ""
 
 
 @dataclass(frozen=True)
@@ -73,14 +74,17 @@ class PhotoFinder:
     def __call__(self, written: Any) -> tuple[str, str | None]:
         """The photo's name, and its path if it exists."""
         name = posix_name(written).removeprefix(self.folder.as_posix() + "/")
+        # Files that came from a Mac may spell their accents differently from the caption file.
+        spellings = dict.fromkeys([name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))])
+        paths = (root / spelling for root in self.roots for spelling in spellings)
         try:
-            return name, next((str(path) for root in self.roots if (path := root / name).is_file()), None)
+            return name, next((str(path) for path in paths if path.is_file()), None)
         except OSError:  # too long to be a file name
             return name, None
 
 
 def posix_name(written: Any) -> str:
-    name = "" if written is None else str(written).strip().replace("\\", "/")
+    name = as_id(written).replace("\\", "/")
     return name and posixpath.normpath(name)
 
 
@@ -117,7 +121,7 @@ def captions_of(row: Row) -> list[str]:
 
 
 def clean(texts: Iterable[str]) -> list[str]:
-    return [caption for text in texts if (caption := " ".join(text.split()))]
+    return [caption for text in texts if (caption := clean_text(text))]
 
 
 def _photo_folders(folder: Path) -> list[Path]:

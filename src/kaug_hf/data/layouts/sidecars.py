@@ -21,7 +21,7 @@ def read_sidecars(folder: Path) -> Iterator[Record]:
             current = photo.parent
             unused = {path for path in current.glob("[!.]*.[tT][xX][tT]") if path.is_file()}
         sidecar = _sidecar(photo)
-        unused.discard(sidecar)  # type: ignore[arg-type]
+        unused.discard(sidecar)
         name = photo.relative_to(folder)
         captions = clean(text for _, text in read_lines(sidecar)) if sidecar else []
         split = split_named(name.parts[0]) or "train"

@@ -1,12 +1,12 @@
 """Example photos, named after their folder: `rex/*.jpg` teaches "rex"."""
 
 import os
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 from kaug_hf.data.images import find_images
+from kaug_hf.data.tables import clean_text
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.entry import Entry
 
@@ -24,4 +24,4 @@ def read_photos(path: Path) -> Iterator[Entry]:
             "are unclear; move each photo into the folder of its name"
         )
     for folder, photos in groups.items():
-        yield Entry(unicodedata.normalize("NFC", folder.name).replace("_", " "), "name", photos=tuple(photos))
+        yield Entry(clean_text(folder.name.replace("_", " ")), "name", photos=tuple(photos))

@@ -8,7 +8,7 @@ from typing import Any
 from kaug_hf.data.images import find_images
 from kaug_hf.data.layouts.record import posix_name
 from kaug_hf.data.skipped import Skipped
-from kaug_hf.data.tables import Row, as_list, read_rows
+from kaug_hf.data.tables import Row, as_list, clean_text, read_rows
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.entry import Entry
 
@@ -20,11 +20,11 @@ def read_table(path: Path) -> Iterator[Entry]:
     for row in read_rows(path, ["text"]):
         if "text" not in row:
             raise InputError(f'{row.where} has no "text", only {", ".join(row) or "nothing"}; add one')
-        if not (text := _text(row["text"], row)):
+        if not (text := clean_text(_text(row["text"], row))):
             skipped.add("with no text", row.where)
             continue
         aliases = [
-            alias.strip()
+            clean_text(alias)
             for value in as_list(row.first(("aliases", "alias")))
             for alias in re.split("[,;|]", _text(value, row))
         ]
