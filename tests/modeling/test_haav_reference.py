@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from kaug_hf.modeling.haav import HaavConfig, HaavModel
+from kaug_hf.modeling.haav import HAAVConfig, HAAVModel
 from kaug_hf.training.presets import load_preset
 
 RENAMES = {
@@ -39,7 +39,7 @@ def rename(key):
 
 
 def paper_model(**changes):
-    return HaavModel(HaavConfig(**{**load_preset("modeling", "haav-paper"), **changes})).eval()
+    return HAAVModel(HAAVConfig(**{**load_preset("modeling", "haav-paper"), **changes})).eval()
 
 
 @pytest.fixture(scope="module")

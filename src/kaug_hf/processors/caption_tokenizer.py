@@ -19,7 +19,7 @@ _LONGEST_WORD = 24
 
 
 def train_tokenizer(captions: Iterable[str], vocab_size: int) -> PreTrainedTokenizerFast:
-    """Byte-pair encoding of at most `vocab_size` tokens, or of the bytes and special tokens if they are more."""
+    """Byte-pair encoding with up to `vocab_size` tokens, of which 260 are bytes and special tokens."""
     fixed = [*SPECIAL_TOKENS.values(), *_BYTES]
     learner = _backend({}, [])
     room = max(vocab_size - len(fixed), 1)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from PIL import Image
 from torch.nn.utils.rnn import pad_sequence
 from transformers import BatchFeature
 
@@ -28,6 +29,9 @@ class CaptionerProcessor(ShimProcessor):
         if self.pixel_settings is None:
             raise InputError("this model has no retriever, so it cannot read photos; pass it `features`")
         return RegionPixels(**self.pixel_settings)
+
+    def open_image(self, source: Any) -> Image.Image:
+        return self.pixels.open(source)
 
     @property
     def model_input_names(self) -> list[str]:
@@ -89,5 +93,5 @@ class CaptionerProcessor(ShimProcessor):
         return pad_sequence(rows, True, -100)
 
 
-class HaavProcessor(CaptionerProcessor):
-    """Turns photos and captions into `HaavModel`'s inputs."""
+class HAAVProcessor(CaptionerProcessor):
+    """Turns photos and captions into `HAAVModel`'s inputs."""

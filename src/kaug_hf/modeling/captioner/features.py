@@ -44,7 +44,7 @@ def complete(
     config: CaptionerConfig, store: KnowledgeStore | None, features: Mapping[str, Tensor], like: Tensor
 ) -> Features:
     """Check the views, look up row ids, and give each view a mask and the device and dtype of `like`."""
-    views = {}
+    views: Features = {}
     for name, size in config.view_sizes.items():
         if name in features:
             vectors = features[name].to(like)

@@ -209,6 +209,12 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
         rows = torch.empty(model_kwargs["encoder_outputs"].images, 0, dtype=torch.long, device=self.device)
         return rows, self.main_input_name, model_kwargs
 
+    def _expand_inputs_for_generation(
+        self, expand_size: int = 1, is_encoder_decoder: bool = False, **kwargs: Any
+    ) -> tuple[Tensor, dict[str, Any]]:
+        """Repeat the text for each beam, but not the memory."""
+        return super()._expand_inputs_for_generation(expand_size, False, **kwargs)
+
     def create_masks_for_generate(self, attention_mask: Tensor | None = None, **kwargs: Any) -> Tensor | None:
         """With a static cache, `generate` would otherwise expand the mask that positions are read from."""
         return attention_mask

@@ -6,7 +6,7 @@ from kaug_hf.errors import InputError
 from kaug_hf.modeling.captioner.config import CaptionerConfig
 
 
-class HaavConfig(CaptionerConfig):
+class HAAVConfig(CaptionerConfig):
     """`CaptionerConfig`, and what is HAAV's own. The preset `haav-paper` has the paper's values.
 
     Args:
@@ -22,7 +22,7 @@ class HaavConfig(CaptionerConfig):
     sequence_dropout: float = 0.1
     view_dropout: float = 0.1
     contrastive_weight: float = 0.05
-    temperature: float = 0.06
+    contrastive_temperature: float = 0.06
     momentum: float = 0.99
     queue_size: int = 2048
 
@@ -30,12 +30,12 @@ class HaavConfig(CaptionerConfig):
         super().__post_init__(**kwargs)
         if (
             self.contrastive_weight < 0
-            or self.temperature <= 0
+            or self.contrastive_temperature <= 0
             or self.queue_size < 1
             or not 0 <= self.momentum <= 1
         ):
             raise InputError(
-                "give contrastive_weight ≥ 0, temperature > 0, queue_size ≥ 1 and momentum in 0..1"
+                "give contrastive_weight ≥ 0, contrastive_temperature > 0, queue_size ≥ 1, momentum in 0..1"
             )
 
     @property

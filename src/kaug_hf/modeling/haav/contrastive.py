@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional as F
 
-from kaug_hf.modeling.haav.config import HaavConfig
+from kaug_hf.modeling.haav.config import HAAVConfig
 from kaug_hf.modeling.haav.encoder import EncodedViews, ViewEncoder
 from kaug_hf.modeling.layers.attention import SetAttention
 
@@ -25,7 +25,7 @@ def multi_positive_loss(queries: Tensor, keys: Tensor, others: Tensor, usable: T
 
 
 class ContrastiveHead(nn.Module):
-    def __init__(self, config: HaavConfig) -> None:
+    def __init__(self, config: HAAVConfig) -> None:
         super().__init__()
         size, wide = config.hidden_size, config.intermediate_size
         self.mlp = nn.Sequential(
@@ -52,9 +52,9 @@ class MomentumContrast(nn.Module):
     queue_images: Tensor
     enqueued: Tensor
 
-    def __init__(self, config: HaavConfig) -> None:
+    def __init__(self, config: HAAVConfig) -> None:
         super().__init__()
-        self.momentum, self.temperature = config.momentum, config.temperature
+        self.momentum, self.temperature = config.momentum, config.contrastive_temperature
         self.head = ContrastiveHead(config)
         self.momentum_encoder = ViewEncoder(config)
         self.momentum_head = ContrastiveHead(config)

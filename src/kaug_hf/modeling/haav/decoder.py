@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from transformers import Cache
 
-from kaug_hf.modeling.haav.config import HaavConfig
+from kaug_hf.modeling.haav.config import HAAVConfig
 from kaug_hf.modeling.layers.attention import CausalAttention, CrossAttention, KeyValues, SetAttention
 from kaug_hf.modeling.layers.sublayers import FeedForward
 
 
 class HierarchicalLayer(nn.Module):
-    def __init__(self, config: HaavConfig, index: int) -> None:
+    def __init__(self, config: HAAVConfig, index: int) -> None:
         super().__init__()
         spec = config.layer_spec
         self.self_attention = CausalAttention(spec, index)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kaug_hf.modeling.captioner.config import is_retrieved
-from kaug_hf.modeling.haav.config import HaavConfig
+from kaug_hf.modeling.haav.config import HAAVConfig
 from kaug_hf.modeling.layers.dropout import drop_some
 from kaug_hf.modeling.layers.encoder import MemoryEncoder
 from kaug_hf.modeling.layers.positions import sinusoid
@@ -32,7 +32,7 @@ class EncodedViews(NamedTuple):
 
 
 class ViewEncoder(nn.Module):
-    def __init__(self, config: HaavConfig) -> None:
+    def __init__(self, config: HAAVConfig) -> None:
         super().__init__()
         self.sequence_dropout = config.sequence_dropout
         self.position_scale = config.position_scale

@@ -13,7 +13,7 @@ from transformers import initialization as init
 from kaug_hf.knowledge.retriever import Retriever
 from kaug_hf.modeling.captioner.features import Features
 from kaug_hf.modeling.captioner.model import CaptionerModel
-from kaug_hf.modeling.haav.config import HaavConfig
+from kaug_hf.modeling.haav.config import HAAVConfig
 from kaug_hf.modeling.haav.contrastive import UNKNOWN_IMAGE, MomentumContrast
 from kaug_hf.modeling.haav.decoder import HierarchicalLayer
 from kaug_hf.modeling.haav.encoder import ViewEncoder
@@ -21,13 +21,13 @@ from kaug_hf.modeling.layers.decoder import Decoder, Memory
 from kaug_hf.modeling.layers.dropout import drop_some
 
 
-class HaavModel(CaptionerModel):
+class HAAVModel(CaptionerModel):
     """Encodes each view of an image separately, and weighs the views anew for every word."""
 
-    config_class = HaavConfig
+    config_class = HAAVConfig
     _no_split_modules = ["ViewEncoder", "Decoder", "MomentumContrast", "Retriever"]
 
-    def __init__(self, config: HaavConfig, retriever: Retriever | None = None) -> None:
+    def __init__(self, config: HAAVConfig, retriever: Retriever | None = None) -> None:
         super().__init__(config, retriever)
         self.view_encoder = ViewEncoder(config)
         self.decoder = Decoder(

@@ -16,18 +16,19 @@ from kaug_hf.modeling.layers.sublayers import LayerSpec
 
 @dataclass
 class Memory(ModelOutput):
-    """Encoded images, as the decoder reads them.
+    """Encoded images, as the decoder reads them. All of an image's beams and captions share one."""
 
-    `generate` repeats tensors once per beam but leaves lists alone, so the beams share these.
-    """
-
-    images: int = 0
+    mask: Tensor  # (images, tokens)
     views: list[str] | None = None
     layers: list[list[KeyValues]] | None = None  # by decoder layer, then by view
 
+    @property
+    def images(self) -> int:
+        return len(self.mask)
+
 
 class Decoder(nn.Module):
-    """Each layer has a `cross_attention`, and maps (states, mask, views, images, cache) to (states, weights)."""
+    """Each layer has a `cross_attention`, and returns its states and its weights for the views."""
 
     def __init__(
         self,
@@ -50,7 +51,7 @@ class Decoder(nn.Module):
         sizes = list(lengths.values())
         layers = [layer.get_submodule("cross_attention") for layer in self.layers]
         projected = [layer.project(levels, mask, sizes) for layer in layers]  # type: ignore[operator]
-        return Memory(images=len(mask), views=list(lengths), layers=projected)
+        return Memory(mask=mask, views=list(lengths), layers=projected)
 
     def forward(
         self, input_ids: Tensor, positions: Tensor, memory: Memory, cache: Cache | None

@@ -1,0 +1,86 @@
+"""HAAV's speed at the paper's size, from random features, against the authors' code.
+
+    python benchmarks/haav_speed.py
+
+The authors' rates were measured in float32 on 2 cores that multiply 2048² matrices at 219 GFLOP/s.
+They are scaled by this machine's figure. Run it on an idle machine.
+"""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+from kaug_hf import HAAVConfig, HAAVModel
+from kaug_hf.training.presets import load_preset
+
+AUTHORS_GFLOPS, AUTHORS_IMAGES, AUTHORS_CAPTIONS = 219, 1.15, 7.1
+SHAPES = {"objects": (50, 2054), "grid": (50, 768), "text_whole": (1, 64, 768), "text_five": (5, 16, 768)}
+STEPS = 20
+
+
+def seconds(work: Callable[[], object], repeats: int = 5) -> float:
+    """The median time, after a warm-up."""
+    times = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])
+
+
+def paper_model() -> HAAVModel:
+    return HAAVModel(HAAVConfig(**load_preset("modeling", "haav-paper")))
+
+
+def features(images: int) -> dict[str, torch.Tensor]:
+    return {name: torch.randn(images, *shape) for name, shape in SHAPES.items()}
+
+
+def beam_search_rate(dtype: torch.dtype, images: int) -> float:
+    """Images a second, with 5 beams that all run the full 20 steps."""
+    model, inputs = paper_model().to(dtype).eval(), features(images)
+    options = {"num_beams": 5, "min_new_tokens": STEPS, "max_new_tokens": STEPS}
+    return images / seconds(lambda: model.generate(features=inputs, **options))
+
+
+def training_rate(dtype: torch.dtype, length: int) -> float:
+    """Captions a second, forward and backward, 10 images × 5 captions, dropout and contrastive loss on."""
+    model, inputs = paper_model().train(), features(10)
+    labels = torch.randint(4, model.config.vocab_size, (10, 5, length))
+    labels[..., -1] = model.config.eos_token_id
+
+    def step() -> None:
+        with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
+            loss = model(features=inputs, labels=labels.flatten(1)).loss
+        loss.backward()
+        model.zero_grad()
+
+    return 50 / seconds(step, repeats=9)
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    matrix = torch.randn(2048, 2048)
+    gflops = 2 * 2048**3 / seconds(lambda: matrix @ matrix, repeats=15) / 1e9
+    scale = gflops / AUTHORS_GFLOPS
+    print(f"{torch.get_num_threads()} threads, float32 2048² product: {gflops:.0f} GFLOP/s")
+    print(
+        f"Authors, scaled: {AUTHORS_IMAGES * scale:.2f} images/s, {AUTHORS_CAPTIONS * scale:.1f} captions/s"
+    )
+    for dtype in (torch.float32, torch.bfloat16):
+        for images in (10, 50):
+            rate = beam_search_rate(dtype, images)
+            print(
+                f"beam 5, {dtype}, batch {images}: {rate:.1f} images/s, {rate / AUTHORS_IMAGES / scale:.1f}x"
+            )
+        for length in (13, 20):  # Flickr8k's mean, and about the longest in a batch
+            rate = training_rate(dtype, length)
+            print(
+                f"training, {dtype}, {length} tokens: {rate:.1f} captions/s, {rate / AUTHORS_CAPTIONS / scale:.1f}x"
+            )
+
+
+if __name__ == "__main__":
+    main()

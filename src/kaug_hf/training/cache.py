@@ -1,0 +1,151 @@
+"""The frozen retriever's work, done once and kept on disk.
+
+Each file is named by a hash of everything that shaped it and appears by a rename. So the cache is never
+stale, an interrupted run resumes, and adding photos costs only those photos. Files are memory-mapped while
+they are read and then closed, so memory does not grow with the dataset.
+"""
+
+import copy
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from kaug_hf.data.skipped import Skipped
+from kaug_hf.errors import InputError
+from kaug_hf.knowledge.retriever import Retriever
+from kaug_hf.knowledge.store import KnowledgeStore
+from kaug_hf.modeling.captioner.features import Features, retrieved_ids, visual_views
+from kaug_hf.modeling.captioner.model import CaptionerModel
+from kaug_hf.runtime import best_device, best_dtype
+
+_FORMAT = 1
+_IMAGES_PER_PASS = 32
+_IMAGES_PER_SEARCH = 256
+
+
+def fingerprint(settings: Any, tensors: Iterable[Tensor] = ()) -> str:
+    digest = hashlib.sha256(json.dumps([_FORMAT, settings], sort_keys=True).encode())
+    for tensor in tensors:
+        digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:32]
+
+
+def image_digest(image: Mapping[str, Any]) -> str:
+    """A hash of the photo's bytes: names and dates may stay the same when a photo changes."""
+    try:
+        return hashlib.sha256(image.get("bytes") or Path(image["path"]).read_bytes()).hexdigest()[:32]
+    except OSError:
+        return "unreadable"  # opening it will say why
+
+
+class FeatureCache:
+    """Visual views, one file for each photo, and retrieved row ids, one file for each run of photos."""
+
+    def __init__(self, folder: str | Path, model: CaptionerModel, device: torch.device | None = None) -> None:
+        if model.retriever is None:
+            raise InputError("this model has no retriever, so it cannot learn from photos")
+        self.model, self.retriever = model, model.retriever
+        self.device = device or best_device()
+        self.dtype = best_dtype(self.device)
+        settings = self.retriever.config
+        shape = [settings.tower, settings.pixel_settings, settings.regions, model.config.views.get("grid")]
+        self.folder = Path(folder) / fingerprint(
+            [shape, str(self.dtype)], self.retriever.state_dict().values()
+        )
+
+    def encode(self, rows: Any, digests: Sequence[str]) -> dict[int, Path]:
+        """Encode the photos that are not here yet. Returns each readable row's file; the rest are logged."""
+        files = {
+            row: self.folder / digest[:2] / f"{digest}.safetensors" for row, digest in enumerate(digests)
+        }
+        missing = [row for row, file in files.items() if not _is_whole(file)]
+        skipped = Skipped()
+        pixels = self.retriever.pixels
+        with tqdm(
+            total=len(files), initial=len(files) - len(missing), desc="Encoding photos", delay=1
+        ) as bar:
+            for start in range(0, len(missing), _IMAGES_PER_PASS):
+                crops = {}
+                for row in missing[start : start + _IMAGES_PER_PASS]:
+                    try:
+                        crops[row] = pixels([rows[row]["image"]])
+                    except InputError as error:
+                        skipped.add("that cannot be read", str(error))
+                        del files[row]
+                    bar.update()
+                if crops:
+                    views = visual_views(
+                        self.model.config, self._fast_retriever, torch.cat(list(crops.values()))
+                    )
+                    for index, row in enumerate(crops):
+                        _write({name: view[index].half() for name, view in views.items()}, files[row])
+        vars(self).pop("_fast_retriever", None)
+        skipped.log("photos")
+        return files
+
+    @cached_property
+    def _fast_retriever(self) -> Retriever:
+        """A copy, because casting the model's own would round the weights that it saves."""
+        return copy.deepcopy(self.retriever).to(self.device, self.dtype)
+
+    def search(self, files: Sequence[Path], image_ids: Sequence[str]) -> list[Path]:
+        """Retrieve for these photos from the model's store, leaving out each one's own captions."""
+        store, config = self.model.knowledge, self.model.config
+        if store is None:
+            return []
+        shape = [_store_fingerprint(store), config.views]
+        results = []
+        for start in tqdm(range(0, len(files), _IMAGES_PER_SEARCH), desc="Retrieving", delay=1):
+            some, ids = (
+                files[start : start + _IMAGES_PER_SEARCH],
+                image_ids[start : start + _IMAGES_PER_SEARCH],
+            )
+            name = fingerprint([shape, list(ids), [file.stem for file in some]])
+            results.append(self.folder / "retrieved" / f"{name}.safetensors")
+            if not _is_whole(results[-1]):
+                regions = torch.stack([read_visual(file)["regions"] for file in some]).to(self.device)
+                _write(retrieved_ids(config, store, regions, ids), results[-1])
+        return results
+
+
+def read_visual(file: Path) -> Features:
+    return {name: view.clone() for name, view in load_file(file).items()}
+
+
+def read_ids(files: Sequence[Path], row: int) -> Features:
+    """One photo's part of what `FeatureCache.search` returned."""
+    if not files:
+        return {}
+    with safe_open(files[row // _IMAGES_PER_SEARCH], "pt") as tensors:
+        return {name: tensors.get_slice(name)[row % _IMAGES_PER_SEARCH].clone() for name in tensors.keys()}  # noqa: SIM118
+
+
+def _store_fingerprint(store: KnowledgeStore) -> str:
+    calibration = vars(store.calibration).values() if store.calibration else ()
+    tensors = [store.keys, *(store.photos or ()), *calibration]
+    return fingerprint([store.source_images, store.index is None], tensors)
+
+
+def _is_whole(file: Path) -> bool:
+    try:
+        with safe_open(file, "pt"):
+            return True
+    except (FileNotFoundError, SafetensorError):
+        return False
+
+
+def _write(tensors: Features, file: Path) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    partial = file.with_suffix(f".{os.getpid()}.tmp")
+    save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, partial)
+    partial.replace(file)

@@ -1,0 +1,63 @@
+"""Training examples. One example is a photo with all its captions, so a batch encodes each photo once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.data import Dataset, default_collate
+
+from kaug_hf.errors import InputError
+from kaug_hf.modeling.captioner.features import Features
+from kaug_hf.processors.captioner import CaptionerProcessor
+from kaug_hf.training.cache import FeatureCache, image_digest, read_ids, read_visual
+
+_SAMPLE_SIZE = 512
+
+
+class CachedCaptions(Dataset):
+    """A split from `load_captions`, with features in place of its photos, less any unreadable ones."""
+
+    def __init__(self, split: Any, cache: FeatureCache, digests: Sequence[str] | None = None) -> None:
+        files = cache.encode(split, digests or [image_digest(row["image"]) for row in split])
+        if not files:
+            raise InputError(
+                f"none of the {len(split)} photos in the {split.split} split can be read; replace them"
+            )
+        self.rows = split.select_columns(["image_id", "captions"]).select(list(files), keep_in_memory=True)
+        self.files = list(files.values())
+        self.retrieved: list[Path] = []
+
+    def retrieve(self, cache: FeatureCache) -> None:
+        """Add the text views, once the model has its store."""
+        self.retrieved = cache.search(self.files, list(self.rows["image_id"]))
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        features = read_visual(self.files[index]) | read_ids(self.retrieved, index)
+        return {**self.rows[index], "features": features}
+
+    def sample(self) -> Features:
+        """The features of some hundreds of evenly spaced photos."""
+        rows = torch.linspace(0, len(self) - 1, min(len(self), _SAMPLE_SIZE)).round().long()
+        return default_collate([self[row]["features"] for row in rows.tolist()])
+
+
+@dataclass
+class CaptionCollator:
+    """Batches examples that have `image_id`, `captions`, and either `features` or an `image`."""
+
+    processor: CaptionerProcessor
+
+    def __call__(self, examples: list[dict[str, Any]]) -> dict[str, Any]:
+        if not {"image_id", "captions"} <= set(examples[0]):
+            raise InputError("examples need `image_id` and `captions`; set remove_unused_columns=False")
+        batch: dict[str, Any] = {"image_ids": [example["image_id"] for example in examples]}
+        if "features" in examples[0]:
+            images, batch["features"] = None, default_collate([example["features"] for example in examples])
+        else:
+            images = [example["image"] for example in examples]
+        return {**batch, **self.processor(images, captions=[example["captions"] for example in examples])}

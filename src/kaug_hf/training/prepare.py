@@ -1,0 +1,90 @@
+"""The model, tokenizer and store that a run starts from."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import fields
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import CONFIG_MAPPING, MODEL_MAPPING, PROCESSOR_MAPPING
+
+from kaug_hf.errors import InputError
+from kaug_hf.hub.files import read_config
+from kaug_hf.knowledge.build import build_store
+from kaug_hf.knowledge.sources import caption_entries
+from kaug_hf.modeling.captioner.config import CaptionerConfig, is_retrieved
+from kaug_hf.modeling.captioner.model import CaptionerModel
+from kaug_hf.processors.caption_tokenizer import extend_tokenizer, train_tokenizer
+from kaug_hf.processors.captioner import MAX_CAPTION_TOKENS, CaptionerProcessor
+from kaug_hf.training.data import CachedCaptions
+
+logger = logging.getLogger(__name__)
+
+_MOST_NEW_TOKENS = 4096
+
+
+def new_captioner(settings: dict[str, Any], split: Any) -> tuple[CaptionerModel, CaptionerProcessor]:
+    """An untrained captioner, with a tokenizer for this split. `settings` join a model and a view preset."""
+    settings = dict(settings)
+    config_class = _family(settings.pop("model_type", None), "the model preset")
+    retriever = {key: settings.pop(key) for key in ("encoder", "retrieval") if key in settings}
+    if unknown := set(settings) - {field.name for field in fields(config_class)}:
+        raise InputError(f"{config_class.__name__} has no setting {min(unknown)}; correct the preset")
+    config = config_class(**settings)
+    if needed := [view for view in config.views if not config.is_supplied(view)]:
+        raise InputError(f"the view {needed[0]} cannot be made from photos; choose other --views")
+    tokenizer = train_tokenizer(_captions(split), config.vocab_size)
+    model = MODEL_MAPPING[config_class].from_encoder(
+        **retriever, **{**settings, "vocab_size": len(tokenizer)}
+    )
+    return model, PROCESSOR_MAPPING[config_class](tokenizer, model.config.retriever_config.pixel_settings)
+
+
+def continued_captioner(checkpoint: str, split: Any) -> tuple[CaptionerModel, CaptionerProcessor]:
+    """A trained captioner that also has this split's words, each starting as the mean of its old pieces."""
+    config_class = _family(read_config(checkpoint, "model").get("model_type"), checkpoint)
+    model = MODEL_MAPPING[config_class].from_pretrained(checkpoint, dtype=torch.float32)
+    processor = PROCESSOR_MAPPING[config_class].from_pretrained(checkpoint)
+    old = processor.tokenizer
+    processor.tokenizer = extend_tokenizer(old, _captions(split), _MOST_NEW_TOKENS)
+    model.resize_token_embeddings(len(processor.tokenizer), mean_resizing=False)
+    with torch.no_grad():
+        for index in range(len(old), len(processor.tokenizer)):
+            token = processor.tokenizer.convert_ids_to_tokens(index)
+            pieces = [piece.id for piece in old.backend_tokenizer.model.tokenize(token)]
+            for table in (model.get_input_embeddings().weight, model.get_output_embeddings().weight):
+                table[index] = table[pieces].mean(0)
+    logger.info("Added %d tokens to the vocabulary", len(processor.tokenizer) - len(old))
+    return model, processor
+
+
+def add_captions_to_store(model: CaptionerModel, train: CachedCaptions, size: int, work_dir: Path) -> None:
+    """Build the model's store from about `size` training captions, or extend the one that it has."""
+    if not any(map(is_retrieved, model.config.views)):
+        return
+    by_image = groupby(caption_entries(train.rows), lambda entry: entry.source_image)
+    entries = (entry for _, group in by_image for entry in islice(group, max(size // len(train), 1)))
+    encoder = model.config.retriever_config.encoder
+    model.set_knowledge(build_store(entries, encoder, extend=model.knowledge, work_dir=work_dir))
+
+
+def longest_caption(processor: CaptionerProcessor, split: Any) -> int:
+    """In tokens, the end token included. Says how many captions training will cut."""
+    lengths = [len(ids) for group in split["captions"] for ids in processor.tokenizer(list(group)).input_ids]
+    if cut := sum(length > MAX_CAPTION_TOKENS + 1 for length in lengths):
+        logger.warning("%d captions are cut to their first %d tokens", cut, MAX_CAPTION_TOKENS)
+    return min(max(lengths), MAX_CAPTION_TOKENS + 1)
+
+
+def _captions(split: Any) -> Iterator[str]:
+    return (caption for group in split["captions"] for caption in group)
+
+
+def _family(model_type: Any, source: str) -> Any:
+    if model_type not in CONFIG_MAPPING or not issubclass(CONFIG_MAPPING[model_type], CaptionerConfig):
+        raise InputError(
+            f"{source} has model_type {model_type}, which `kaug train` cannot train; use --model haav"
+        )
+    return CONFIG_MAPPING[model_type]

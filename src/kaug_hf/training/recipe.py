@@ -1,0 +1,103 @@
+"""What a run will do: defaults, then a recipe, then the user's own options."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import TrainingArguments
+
+from kaug_hf.errors import InputError
+from kaug_hf.runtime import best_device, best_dtype
+from kaug_hf.training.presets import load_preset, preset_names
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The keys of a file in `training/`.
+
+    Args:
+        model: A preset from `modeling/`, a JSON file like one, or a checkpoint to continue from.
+        views: A preset from `processors/`, or a JSON file like one. A checkpoint keeps its own.
+        store_size: About how many training captions go in the store. Every photo gives at least one.
+        min_steps: A small dataset gets more epochs, until it has this many steps.
+        generation: The checkpoint's `generate` defaults.
+        arguments: `TrainingArguments`.
+    """
+
+    model: str
+    views: str
+    store_size: int
+    min_steps: int
+    generation: dict[str, Any]
+    arguments: dict[str, Any]
+
+    @property
+    def continues(self) -> bool:
+        return _is_checkpoint(self.model)
+
+    def training_arguments(self, output_dir: Path, images: int) -> TrainingArguments:
+        """The arguments, with the length of the run in `max_steps`."""
+        device = best_device()
+        use_cpu = self.arguments.get("use_cpu", device.type == "cpu")
+        half = best_dtype(torch.device("cpu") if use_cpu else device) == torch.bfloat16
+        automatic = {
+            "use_cpu": use_cpu,
+            "bf16": half and not self.arguments.get("fp16"),
+            "dataloader_pin_memory": not use_cpu,
+        }
+        try:
+            args = TrainingArguments(
+                **{**automatic, **self.arguments}, output_dir=str(output_dir), remove_unused_columns=False
+            )
+        except (TypeError, ValueError) as error:
+            raise InputError(f"bad training arguments: {' '.join(str(error).split())}") from error
+        if (
+            min(
+                args.train_batch_size,
+                args.eval_batch_size,
+                args.gradient_accumulation_steps,
+                args.num_train_epochs,
+            )
+            <= 0
+        ):
+            raise InputError("batch sizes, gradient_accumulation_steps and num_train_epochs must be above 0")
+        if args.max_steps <= 0:
+            batches = math.ceil(images / (args.train_batch_size * args.world_size))
+            steps = math.ceil(batches / args.gradient_accumulation_steps) * args.num_train_epochs
+            args.max_steps = max(math.ceil(steps), self.min_steps)
+        return args
+
+
+def resolve_recipe(
+    name: str | None, model: str | None, views: str | None, arguments: Mapping[str, Any]
+) -> Recipe:
+    named = load_preset("training", name) if name else {}
+    if unknown := set(named) - (keys := {field.name for field in fields(Recipe)}):
+        raise InputError(f"recipe {name} has the unknown key {min(unknown)}; use {', '.join(sorted(keys))}")
+    chosen: dict[str, Any] = {key: value for key, value in (("model", model), ("views", views)) if value}
+    if {"num_train_epochs", "max_steps"} & set(arguments):
+        chosen["min_steps"] = 0
+    settings = load_preset("training", "default")
+    continues = _is_checkpoint(model or named.get("model", settings["model"]))
+    for layer in (
+        load_preset("training", "continue") if continues else {},
+        named,
+        {**chosen, "arguments": arguments},
+    ):
+        merged = {key: {**settings[key], **layer.get(key, {})} for key in ("generation", "arguments")}
+        settings = {**settings, **layer, **merged}
+    return Recipe(**settings)
+
+
+def _is_checkpoint(model: str) -> bool:
+    """A preset's name wins over a folder of that name, which `--output-dir haav` may have made."""
+    if model in preset_names("modeling") or Path(model).is_file():
+        return False
+    if not Path(model).is_dir() and "/" not in model:
+        raise InputError(
+            f"unknown model {model}; give a checkpoint, or one of {', '.join(preset_names('modeling'))}"
+        )
+    return True

@@ -1,0 +1,155 @@
+"""From a folder of captioned photos to a checkpoint."""
+
+import logging
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from transformers import TrainerState, TrainingArguments, set_seed
+
+from kaug_hf.data.captions import load_captions
+from kaug_hf.errors import InputError
+from kaug_hf.knowledge.encoders import canonical_name
+from kaug_hf.training import output, prepare
+from kaug_hf.training.cache import FeatureCache, fingerprint, image_digest
+from kaug_hf.training.data import CachedCaptions, CaptionCollator
+from kaug_hf.training.presets import load_preset
+from kaug_hf.training.recipe import Recipe, resolve_recipe
+from kaug_hf.training.trainer import CaptionTrainer, best_evaluation
+
+logger = logging.getLogger(__name__)
+
+# A resumed run must agree on these. Its length, logging and saving may change.
+_FIXED_ARGUMENTS = (
+    "train_batch_size",
+    "gradient_accumulation_steps",
+    "learning_rate",
+    "weight_decay",
+    "optim",
+    "seed",
+)
+# What these ask for is done in another way.
+_REPLACED_ARGUMENTS = {
+    "load_best_model_at_end": "the best model is always kept",
+    "metric_for_best_model": "the best model is chosen by CIDEr",
+    "save_only_model": "step checkpoints are for resuming",
+    "push_to_hub": "call push_to_hub on the finished model and its processor",
+}
+
+
+class TrainResult(NamedTuple):
+    """The saved model's folder, step and validation CIDEr, which is None if it was not validated."""
+
+    folder: Path
+    step: int
+    cider: float | None
+
+
+def train(
+    dataset: str | Path,
+    output_dir: str | Path,
+    recipe: str | None = None,
+    *,
+    model: str | Path | None = None,
+    views: str | None = None,
+    encoder: str | None = None,
+    cache_dir: str | Path | None = None,
+    **arguments: Any,
+) -> TrainResult:
+    """Train a captioner, or resume the same run. `arguments` are `TrainingArguments`."""
+    folder = Path(output_dir)
+    plan = resolve_recipe(recipe, str(model) if model else None, views, arguments)
+    if plan.continues and (views or encoder):
+        raise InputError("a checkpoint keeps its own views and encoder; leave out --views and --encoder")
+    for name, instead in _REPLACED_ARGUMENTS.items():
+        if plan.arguments.get(name):
+            raise InputError(f"leave out --{name}: {instead}")
+    splits = load_captions(dataset)
+    if "train" not in splits:
+        raise InputError(f"{dataset} has no training split, only {', '.join(splits)}; give one that has")
+    args = plan.training_arguments(folder, len(splits["train"]))
+    settings = {} if plan.continues else _model_settings(plan, encoder)
+    digests = {name: [image_digest(row["image"]) for row in splits[name]] for name in ("train", "validation")}
+    output.claim(folder, _identity(plan, settings, args, splits, digests))
+
+    last = output.last_checkpoint(folder)
+    if args.resume_from_checkpoint not in (None, True, "true", "True", last and str(last[0])):
+        raise InputError(
+            "leave out --resume_from_checkpoint: the same command resumes from its last checkpoint"
+        )
+    if last and last[1].global_step >= args.max_steps and (folder / "config.json").exists():
+        logger.info("%s has already finished", folder)
+        return _result(folder, last[1])
+    trainer = _build_trainer(plan, settings, args, splits, digests, Path(cache_dir or folder / "_cache"))
+    if last:
+        logger.info("Resuming from step %d of %d", last[1].global_step, args.max_steps)
+    with redirect_stdout(sys.stderr):  # Trainer prints its progress
+        trainer.train(resume_from_checkpoint=str(last[0]) if last else None)
+    if best_evaluation(trainer.state.log_history) is None:
+        trainer.publish()
+    return _result(folder, trainer.state)
+
+
+def _model_settings(plan: Recipe, encoder: str | None) -> dict[str, Any]:
+    settings = {**load_preset("modeling", plan.model), **load_preset("processors", plan.views)}
+    return {**settings, "encoder": canonical_name(encoder)} if encoder else settings
+
+
+def _identity(
+    plan: Recipe,
+    settings: dict[str, Any],
+    args: TrainingArguments,
+    splits: Any,
+    digests: dict[str, list[str]],
+) -> dict[str, Any]:
+    texts = [fingerprint([row["image_id"], row["captions"]]) for name in digests for row in splits[name]]
+    return {
+        "model": canonical_name(plan.model) if plan.continues else settings,
+        "dataset": fingerprint([digests, texts]),
+        "store_size": plan.store_size,
+        **{name: getattr(args, name) for name in _FIXED_ARGUMENTS},
+    }
+
+
+def _build_trainer(
+    plan: Recipe,
+    settings: dict[str, Any],
+    args: TrainingArguments,
+    splits: Any,
+    digests: dict[str, list[str]],
+    cache_dir: Path,
+) -> CaptionTrainer:
+    set_seed(args.seed)
+    if plan.continues:
+        model, processor = prepare.continued_captioner(plan.model, splits["train"])
+    else:
+        model, processor = prepare.new_captioner(settings, splits["train"])
+    if "label_smoothing_factor" in plan.arguments:  # Trainer's own would keep the labels from the model
+        model.config.label_smoothing, args.label_smoothing_factor = args.label_smoothing_factor, 0.0
+    longest = max(
+        prepare.longest_caption(processor, splits["train"]), model.generation_config.max_new_tokens or 0
+    )
+    if unknown := model.generation_config.update(**{"max_new_tokens": longest, **plan.generation}):
+        raise InputError(f"`generate` has no option {min(unknown)}; correct the recipe")
+
+    cache = FeatureCache(cache_dir / "features", model, args.device)
+    examples, validation = (CachedCaptions(splits[name], cache, digests[name]) for name in digests)
+    if len(validation) < 2:
+        raise InputError("CIDEr needs at least 2 readable validation photos; add more")
+    prepare.add_captions_to_store(model, examples, plan.store_size, cache_dir / "texts")
+    examples.retrieve(cache)
+    validation.retrieve(cache)
+    if not plan.continues:
+        model.fit_features(examples.sample())
+    logger.info(
+        "Training on %d photos for %d steps, validating on %d", len(examples), args.max_steps, len(validation)
+    )
+    return CaptionTrainer(
+        model, args, CaptionCollator(processor), examples, validation, processing_class=processor
+    )
+
+
+def _result(folder: Path, state: TrainerState) -> TrainResult:
+    best = best_evaluation(state.log_history) or {"step": state.global_step, "eval_cider": None}
+    return TrainResult(folder, best["step"], best["eval_cider"])
