@@ -85,7 +85,7 @@ def _concepts(names: list[_Name]) -> list[list[_Name]]:
     """Group names, given best first. One that often means something else stands alone."""
     by_letters: dict[str, list[_Name]] = {}
     by_meaning: dict[Synset, list[_Name]] = {}
-    concepts = []
+    concepts: list[list[_Name]] = []
     taken = set()
     for name in names:
         if name.text.lower() in taken:
