@@ -64,3 +64,59 @@ def save_clip(folder):
     text = _text_config(tokenizer, max_position_embeddings=77, eos_token_id=1)
     model = tf.CLIPModel(tf.CLIPConfig(text_config=text, vision_config=VISION, projection_dim=24))
     return _save(folder, model, tokenizer, tf.CLIPImageProcessor(size=40, crop_size=40))
+
+
+SMOLVLM_TEMPLATE = (
+    "{% for m in messages %}{{ m['role'] | capitalize }}:{% for part in m['content'] %}"
+    "{{ '<image>' if part['type'] == 'image' else part['text'] }}{% endfor %}<end_of_utterance>\n{% endfor %}"
+    "{{ 'Assistant:' if add_generation_prompt }}"
+)
+HOSTS = ("llava", "idefics3", "smolvlm", "instructblip", "instructblip_t5")
+
+
+def save_host(folder, kind):
+    """A vision-language model whose output depends strongly on all of its input."""
+    torch.manual_seed(0)
+    markers = ["<image>", "<fake_token_around_image>", "<end_of_utterance>"]
+    is_smol = kind in ("idefics3", "smolvlm")
+    tokenizer = byte_tokenizer("$A </s>" if kind.endswith("t5") else "<s> $A", padding_side="right")
+    if is_smol:
+        tiles = [f"<row_{row}_col_{column}>" for row in (1, 2) for column in (1, 2)]
+        tokenizer = byte_tokenizer(extra=[*markers, "<global-img>", *tiles], padding_side="right")
+    elif kind == "llava":
+        tokenizer.add_tokens(["<image>"], special_tokens=True)
+    vision = {**SIZES, "image_size": 16, "patch_size": 4, "initializer_range": 0.2}
+    pixels = tf.CLIPImageProcessor(size=16, crop_size=16)
+    if kind.startswith("instructblip"):
+        processor = tf.InstructBlipProcessor(pixels, tokenizer, byte_tokenizer(), num_query_tokens=4)
+    elif is_smol:
+        sizes = {"size": {"longest_edge": 32}, "max_image_size": {"longest_edge": 16}}
+        processor = tf.Idefics3Processor(
+            tf.Idefics3ImageProcessor(**sizes), tokenizer, image_seq_len=4, chat_template=SMOLVLM_TEMPLATE
+        )
+    else:
+        processor = tf.LlavaProcessor(pixels, tokenizer, 4, "default", num_additional_image_tokens=1)
+    image_id = tokenizer.convert_tokens_to_ids("<image>")
+    text = _text_config(tokenizer, model_type="llama", max_position_embeddings=512, initializer_range=0.2)
+    if kind.endswith("t5"):
+        sizes = {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 1, "num_heads": 4}
+        text = tf.T5Config(
+            vocab_size=len(tokenizer), eos_token_id=2, decoder_start_token_id=0, **sizes
+        ).to_dict()
+    parts = {"vision_config": vision, "text_config": text}
+    if kind.startswith("instructblip"):
+        qformer = {**SIZES, "vocab_size": len(tokenizer), "encoder_hidden_size": 32, "initializer_range": 0.2}
+        config = tf.InstructBlipConfig(
+            qformer_config=qformer,
+            num_query_tokens=4,
+            image_token_index=image_id,
+            initializer_range=0.2,
+            **parts,
+        )
+    elif is_smol:
+        config = tf.AutoConfig.for_model(
+            kind, image_token_id=image_id, scale_factor=2, pad_token_id=0, **parts
+        )
+    else:
+        config = tf.LlavaConfig(image_token_index=image_id, image_seq_length=16, **parts)
+    return _save(folder, tf.AutoModelForImageTextToText.from_config(config), processor)

@@ -1,5 +1,33 @@
-"""Vision-language models that look things up."""
+"""Vision-language models that look things up. Importing registers them with transformers."""
 
+from kaug_hf.errors import InputError
+from kaug_hf.inference.loading import load
+from kaug_hf.inference.pipeline import CaptionPipeline, register_pipeline
+from kaug_hf.knowledge.build import build_store
+from kaug_hf.knowledge.entry import Entry
+from kaug_hf.knowledge.retriever import Retriever
+from kaug_hf.knowledge.sources import read_source
+from kaug_hf.knowledge.store import KnowledgeStore
+from kaug_hf.metrics import score_captions
 from kaug_hf.modeling.haav import HAAVConfig, HAAVModel, HAAVProcessor
+from kaug_hf.modeling.kaug import KAugConfig, KAugModel, KAugProcessor
 
-__all__ = ["HAAVConfig", "HAAVModel", "HAAVProcessor"]
+register_pipeline()
+
+__all__ = [
+    "CaptionPipeline",
+    "Entry",
+    "HAAVConfig",
+    "HAAVModel",
+    "HAAVProcessor",
+    "InputError",
+    "KAugConfig",
+    "KAugModel",
+    "KAugProcessor",
+    "KnowledgeStore",
+    "Retriever",
+    "build_store",
+    "load",
+    "read_source",
+    "score_captions",
+]

@@ -22,6 +22,7 @@ from kaug_hf.knowledge.store_files import SCHEMA
 logger = logging.getLogger(__name__)
 
 MIN_BACKGROUND_PHOTOS = 20
+_EVERY_NTH_WORD = 16
 
 Background = Calibration | str | Path | Sequence[str | Path] | Literal["auto"] | None
 
@@ -46,6 +47,8 @@ def build_store(
     name = canonical_name(encoder) if encoder else extend.encoder if extend else DEFAULT_ENCODER
     if extend:
         extend.check_encoder(name)
+        if background != "auto":
+            raise InputError("an extended store keeps its calibration; leave out the background, or rebuild")
     table, key_texts, examples = _merge(entries, extend)
     if not len(table):
         raise InputError("the sources hold no entries; give at least one text or photo")
@@ -55,12 +58,15 @@ def build_store(
     if (examples or photos) and calibration is None:
         raise InputError(
             f"entries with photos need a calibration for {name}; "
-            f"give --background a folder of at least {MIN_BACKGROUND_PHOTOS} ordinary photos"
+            f"build the store with --background, a folder of at least {MIN_BACKGROUND_PHOTOS} ordinary photos"
         )
     # Photos go first: an unreadable one should not cost the wait for the texts.
     if examples:
         photos = _add_photos(photos, examples, embedder)
-    parts = ([extend.keys] if extend else []) + ([embedder.texts(key_texts)] if key_texts else [])
+    parts = [extend.keys] if extend else []
+    if key_texts:
+        embeddings = embedder.texts(key_texts)
+        parts.append(calibration.centre_texts_(embeddings) if calibration else embeddings)
     keys = torch.cat(parts) if len(parts) > 1 else parts[0]
     return KnowledgeStore(table, keys, name, photos, calibration, _index(keys, extend))
 
@@ -106,7 +112,9 @@ def _calibrate(
         raise InputError(
             f"the background has {len(photos)} photos; give at least {MIN_BACKGROUND_PHOTOS} varied ones"
         )
-    return Calibration(embedder.photos(photos).float().mean(dim=(0, 1)))
+    bundled = KnowledgeStore.from_pretrained(BUNDLED)
+    words = [entry.key_text for entry in bundled.entries(range(0, len(bundled), _EVERY_NTH_WORD))]
+    return Calibration.from_background(embedder.photos(photos), embedder.texts(words))
 
 
 def _add_photos(known: Photos | None, examples: list[tuple[int, Path]], embedder: Embedder) -> Photos:

@@ -1,30 +1,58 @@
 """Scores that mean the same for every entry, whether text or photos find it."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch.nn.functional import normalize
 
-# Measured as docs/knowledge.md describes.
-_PHOTO_MATCH = 0.4
-_PHOTO_SLOPE = 10.0
+# The calibrated score from which an entry counts as a match. docs/knowledge.md gives the method.
+MATCH = 0.25
+# A region matches example photos from this cosine, or from this share of their likeness to each other.
+_LEAST_COSINE = 0.28
+_SHARE_OF_LIKENESS = 0.7
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """The mean embedding of ordinary photos' regions.
+    """What ordinary photos and words have in common.
 
-    Some texts resemble every photo, and all photos resemble each other. Taking the mean from each
-    query leaves what is particular to its region.
+    Some texts resemble every photo, and all photos resemble each other. With the common part taken
+    from both queries and keys, what is left is particular to the region and to the entry.
+
+    Args:
+        image_means: The mean embedding of regions and that of whole photos, [2, dim].
+        text_mean: The mean embedding of everyday words, [dim].
     """
 
-    mean: torch.Tensor
+    image_means: torch.Tensor
+    text_mean: torch.Tensor
 
-    def centre(self, embeddings: torch.Tensor) -> torch.Tensor:
-        return normalize(embeddings - self.mean.to(embeddings.device), dim=-1)
+    @classmethod
+    def from_background(cls, regions: torch.Tensor, texts: torch.Tensor) -> Self:
+        """From unit embeddings of photos [photos, regions, dim], the whole photo first, and of texts."""
+        regions = regions.float()
+        return cls(
+            torch.stack([regions.mean(dim=(0, 1)), regions[:, 0].mean(dim=0)]), texts.float().mean(dim=0)
+        )
+
+    def centre_images(self, embeddings: torch.Tensor) -> torch.Tensor:
+        common = torch.linalg.qr(self.image_means.T).Q.to(embeddings.device)
+        return normalize(embeddings - embeddings @ common @ common.T, dim=-1)
+
+    def centre_texts_(self, embeddings: torch.Tensor) -> torch.Tensor:
+        for chunk in embeddings.split(8192):
+            chunk.copy_(normalize(chunk.float() - self.text_mean, dim=-1))
+        return embeddings
 
     def photo_scores(self, queries: torch.Tensor, photos: torch.Tensor, owners: torch.Tensor) -> torch.Tensor:
-        """Scores [queries, owners] of centred queries against each owner's photos, on the texts' scale."""
-        centred = self.centre(photos)
-        prototypes = centred.new_zeros(int(owners.max()) + 1, centred.shape[1]).index_add_(0, owners, centred)
-        return (queries @ normalize(prototypes, dim=-1).T - _PHOTO_MATCH) * 0.3 + 0.1
+        """Scores [queries, owners] of centred queries against the mean of each owner's photos."""
+        counts = owners.bincount()
+        sums = photos.new_zeros(len(counts), photos.shape[1]).index_add_(
+            0, owners, self.centre_images(photos)
+        )
+        # Photos of one individual are more alike than photos of a kind, and demand a closer match.
+        pair_cosine = (sums.square().sum(dim=1) - counts) / (counts * (counts - 1)).clamp(min=1)
+        likeness = pair_cosine * counts / sums.norm(dim=1)
+        needed = (_SHARE_OF_LIKENESS * likeness).clamp(min=_LEAST_COSINE)
+        return MATCH + (queries @ normalize(sums, dim=-1).T - needed) * (1 - MATCH) / (1 - needed)

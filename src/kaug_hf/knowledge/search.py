@@ -2,8 +2,10 @@
 
 import torch
 
-_KEYS_AT_ONCE = 8192
+_CPU_KEYS = 1024
+_GPU_KEYS = 65536
 _QUERIES_AT_ONCE = 2048
+_MERGE_EVERY = 32
 
 
 def best(scores: torch.Tensor, ids: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -20,17 +22,21 @@ def exact_search(queries: torch.Tensor, keys: torch.Tensor, k: int) -> tuple[tor
 
 def _search_block(queries: torch.Tensor, keys: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
     scores, rows = [], []
-    for start in range(0, len(keys), _KEYS_AT_ONCE):
-        chunk = keys[start : start + _KEYS_AT_ONCE].float()
+    # One buffer, which on a CPU stays in the cache. A new one per chunk would fragment the heap.
+    buffer = queries.new_empty(_CPU_KEYS if keys.is_cpu else _GPU_KEYS, keys.shape[1])
+    for start in range(0, len(keys), len(buffer)):
+        chunk = buffer[: len(keys) - start].copy_(keys[start : start + len(buffer)])
         top = (queries @ chunk.T).topk(min(k, len(chunk)), dim=1, sorted=False)
         scores.append(top.values)
         rows.append(top.indices + start)
+        if len(scores) == _MERGE_EVERY:
+            scores, rows = ([merged] for merged in best(torch.cat(scores, dim=1), torch.cat(rows, dim=1), k))
     return best(torch.cat(scores, dim=1), torch.cat(rows, dim=1), k)
 
 
 def rescore(queries: torch.Tensor, keys: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
     """Exact scores of each query's own candidate rows [queries, m]; -inf where a row is -1."""
-    step = max(1, _KEYS_AT_ONCE // 8 // max(1, rows.shape[1]))
+    step = max(1, _CPU_KEYS // max(1, rows.shape[1]))
     scores = [
         (keys[some.clamp(min=0)].float() @ block[:, :, None]).squeeze(-1)
         for block, some in zip(queries.split(step), rows.split(step), strict=True)

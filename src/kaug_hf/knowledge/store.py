@@ -17,6 +17,7 @@ from kaug_hf.knowledge import store_files
 from kaug_hf.knowledge.calibration import Calibration
 from kaug_hf.knowledge.entry import Entry
 from kaug_hf.knowledge.index import ApproximateIndex
+from kaug_hf.knowledge.mentions import Mentions
 from kaug_hf.knowledge.search import best, exact_search, rescore
 
 BUNDLED = "bundled"
@@ -42,7 +43,7 @@ class KnowledgeStore:
 
     Args:
         table: One row per entry, with the columns of `store_files.SCHEMA`.
-        keys: The entries' unit text embeddings, [entries, dim].
+        keys: The entries' unit text embeddings, [entries, dim], centred if there is a calibration.
         encoder: The name of the dual encoder that made them.
         photos: An entry that has photos is found by them, not by its text.
         calibration: Without one, scores are plain cosines, as in the papers.
@@ -93,6 +94,15 @@ class KnowledgeStore:
             for image in images:
                 ids[image].append(row)
         return dict(ids)
+
+    @cached_property
+    def photo_ids(self) -> frozenset[int]:
+        """The ids of the entries that example photos find."""
+        return frozenset(self.photos.ids.tolist() if self.photos else ())
+
+    @cached_property
+    def mentions(self) -> Mentions:
+        return Mentions(self.table)
 
     def features(self, ids: torch.Tensor) -> torch.Tensor:
         """The entries' half-precision text embeddings, [*ids.shape, dim]; zeros where an id is -1."""
@@ -152,7 +162,7 @@ class KnowledgeStore:
         if not queries.isfinite().all():
             raise InputError("a query holds NaN or infinity; check the image's pixels and the model's dtype")
         flat = queries.reshape(-1, queries.shape[-1]).float()
-        return self.calibration.centre(flat) if self.calibration else flat
+        return self.calibration.centre_images(flat) if self.calibration else flat
 
     def _keys_on(self, device: torch.device) -> torch.Tensor:
         if device.type == "cpu":
@@ -189,7 +199,7 @@ class KnowledgeStore:
         if self.photos is not None:
             tensors |= {"photo_keys": self.photos.keys.half(), "photo_ids": self.photos.ids}
         if self.calibration is not None:
-            tensors["background_mean"] = self.calibration.mean
+            tensors |= vars(self.calibration)
         store_files.write(Path(folder), store_files.Contents(self.encoder, self.table, tensors, self.index))
 
     @classmethod
@@ -199,7 +209,9 @@ class KnowledgeStore:
             BUNDLED_FOLDER if source == BUNDLED else source, **options
         )
         photos = Photos(tensors["photo_keys"], tensors["photo_ids"]) if "photo_keys" in tensors else None
-        calibration = Calibration(tensors["background_mean"]) if "background_mean" in tensors else None
+        calibration = (
+            Calibration(tensors["image_means"], tensors["text_mean"]) if "text_mean" in tensors else None
+        )
         return cls(table, tensors["keys"], encoder, photos, calibration, index)
 
     def push_to_hub(

@@ -11,17 +11,16 @@ from kaug_hf.knowledge.encoders.base import TextTower, TowerOutput, VisionTower
 
 
 def _load_half(class_name: str, name: str, dtype: torch.dtype) -> Any:
-    model_class = getattr(transformers, class_name)
-    whole = transformers.AutoConfig.from_pretrained(name)
-    config = whole.vision_config if "Vision" in class_name else whole.text_config
-    if hasattr(whole, "projection_dim"):
-        # CLIP's halves often keep a stale default of their own.
-        config.projection_dim = whole.projection_dim
     # The other half's weights are expected to go unused, so their report is noise.
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     try:
-        model, report = model_class.from_pretrained(
+        whole = transformers.AutoConfig.from_pretrained(name)
+        config = whole.vision_config if "Vision" in class_name else whole.text_config
+        if hasattr(whole, "projection_dim"):
+            # CLIP's halves often keep a stale default of their own.
+            config.projection_dim = whole.projection_dim
+        model, report = getattr(transformers, class_name).from_pretrained(
             name, config=config, dtype=dtype, output_loading_info=True
         )
     finally:

@@ -1,0 +1,42 @@
+"""The `kaug` command. Exit status: 0 done, 1 some inputs failed, 2 bad usage."""
+
+import sys
+
+import transformers
+import typer
+
+from kaug_hf.cli import store
+from kaug_hf.cli.ask import ask
+from kaug_hf.cli.caption import caption
+from kaug_hf.cli.evaluate import evaluate
+from kaug_hf.cli.score import score
+from kaug_hf.cli.train import CONTEXT_SETTINGS, train
+from kaug_hf.errors import InputError
+
+app = typer.Typer(
+    help="Vision-language models that look things up.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (caption, ask, evaluate, score):
+    app.command()(command)
+app.command(context_settings=CONTEXT_SETTINGS)(train)
+app.add_typer(store.app, name="store")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    # A bar for a second's loading is noise.
+    transformers.logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **{**options, "delay": 5}))
+    try:
+        app(arguments, prog_name="kaug")
+    except InputError as error:
+        print(f"kaug: {error}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        if not error.filename:
+            raise
+        print(
+            f"kaug: {error.filename}: {error.strerror}; check the path and its permissions", file=sys.stderr
+        )
+        sys.exit(2)

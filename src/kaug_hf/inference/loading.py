@@ -1,0 +1,59 @@
+"""Loading any model by name, ready to run."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from transformers import AutoModel, AutoProcessor
+
+from kaug_hf.errors import InputError
+from kaug_hf.hub.files import read_config
+from kaug_hf.knowledge.store import BUNDLED, KnowledgeStore
+from kaug_hf.modeling.kaug.model import DEFAULT_HOST, KAugModel
+from kaug_hf.processors.kaug import KAugProcessor
+from kaug_hf.runtime import best_device, best_dtype
+
+OWN = "own"
+
+
+def load(
+    model: str | Path | None = None,
+    knowledge: KnowledgeStore | str | Path | None = OWN,
+    *,
+    device: str | torch.device | None = None,
+    dtype: torch.dtype | None = None,
+) -> tuple[Any, Any]:
+    """A model and its processor, on the best device and in the best precision unless told otherwise.
+
+    Args:
+        model: A folder or Hub id: a kaug_hf checkpoint, or a stock model for KAug to wrap. The default
+            is SmolVLM-256M.
+        knowledge: A store to use in place of the model's own, or None (or `"none"`) for no knowledge.
+            A stock model's own is the bundled store.
+    """
+    name = str(model or DEFAULT_HOST)
+    device = torch.device(device) if device else best_device()
+    dtype = dtype or best_dtype(device)
+    is_ours = "format_version" in read_config(name, "model")
+    if knowledge == "none":
+        knowledge = None
+    elif isinstance(knowledge, str | Path) and not (knowledge == OWN and is_ours):
+        knowledge = KnowledgeStore.from_pretrained(BUNDLED if knowledge == OWN else knowledge)
+    try:
+        if is_ours:
+            loaded, processor = (
+                AutoModel.from_pretrained(name, dtype=dtype),
+                AutoProcessor.from_pretrained(name),
+            )
+            if knowledge != OWN:
+                loaded.set_knowledge(knowledge)
+        else:
+            loaded = KAugModel.from_host(name, knowledge, dtype=dtype)
+            processor = KAugProcessor.from_host(name, loaded.config.retriever_config.pixel_settings)
+    except InputError:
+        raise
+    except (OSError, SafetensorError, ValueError) as error:
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(f"cannot load model {name} ({reason}); copy or download it again") from error
+    return loaded.to(device), processor

@@ -1,0 +1,85 @@
+"""`pipeline("image-to-text")`, which transformers 5 removed."""
+
+from pathlib import Path
+from typing import Any
+
+import transformers.pipelines
+from transformers import AutoModelForImageTextToText
+from transformers.pipelines import PIPELINE_REGISTRY
+from transformers.pipelines.base import Pipeline
+
+from kaug_hf.errors import InputError
+from kaug_hf.inference.generation import prepare, write_texts
+from kaug_hf.modeling.base import KnowledgeModel
+
+TASK = "image-to-text"
+# The same pipeline under a name that needs no patch.
+OWN_TASK = "kaug-caption"
+_STOCK_TASK = "image-text-to-text"
+
+
+class CaptionPipeline(Pipeline):
+    """An image gives `[{"generated_text": ...}]`, and a list of images a list of those.
+
+    It takes `prompt`, `max_new_tokens`, `generate_kwargs`, and any `generate` option by name.
+    """
+
+    _load_processor = True
+    _load_image_processor = False
+    _load_feature_extractor = False
+    _load_video_processor = False
+    _load_tokenizer = False
+    _pipeline_calls_generate = True
+    _default_generation_config = None
+
+    def __new__(cls, model: Any = None, *args: Any, **kwargs: Any) -> Any:
+        base = model.get_base_model() if hasattr(model, "get_base_model") else model
+        if model is None or isinstance(base, KnowledgeModel):
+            return super().__new__(cls)
+        # Other people's models get what they got before our import.
+        from transformers import ImageTextToTextPipeline
+
+        return ImageTextToTextPipeline(model, *args, **{**kwargs, "task": _STOCK_TASK})
+
+    def __call__(self, inputs: Any = None, *, images: Any = None, **kwargs: Any) -> Any:
+        inputs = images if inputs is None else inputs
+        if inputs is None:
+            raise InputError("the pipeline got no image; pass a path, URL or PIL image, or a list of them")
+        if isinstance(inputs, list | tuple):
+            return super().__call__(list(inputs), **kwargs) if inputs else []
+        return super().__call__(inputs, **kwargs)
+
+    def _sanitize_parameters(
+        self, prompt: str | None = None, generate_kwargs: dict[str, Any] | None = None, **options: Any
+    ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        options.pop("timeout", None)  # downloads have a fixed one
+        return {}, {**({"prompt": prompt} if prompt else {}), **(generate_kwargs or {}), **options}, {}
+
+    def preprocess(self, image: Any) -> dict[str, Any]:
+        # The processor sees the whole batch, and pads it as the model needs.
+        return {"image": self.processor.open_image(image)}
+
+    def _forward(self, batch: dict[str, Any], prompt: str | None = None, **options: Any) -> dict[str, Any]:
+        is_batch = isinstance(batch["image"], list)
+        images = batch["image"] if is_batch else [batch["image"]]
+        inputs = prepare(self.processor, images, [prompt] * len(images) if prompt else None)
+        texts = write_texts(self.model, self.processor, inputs, **self._prepare_generate_kwargs(options))
+        return {"texts": texts if is_batch else texts[0]}
+
+    def postprocess(self, output: dict[str, Any]) -> list[dict[str, str]]:
+        return [{"generated_text": text} for text in output["texts"]]
+
+    def save_pretrained(self, save_directory: str | Path, **kwargs: Any) -> None:
+        self.model.save_pretrained(save_directory, **kwargs)
+        self.processor.save_pretrained(save_directory)
+
+
+def register_pipeline() -> None:
+    default = PIPELINE_REGISTRY.supported_tasks[_STOCK_TASK]["default"]
+    for task in (TASK, OWN_TASK):
+        PIPELINE_REGISTRY.register_pipeline(
+            task, CaptionPipeline, pt_model=AutoModelForImageTextToText, default=default, type="multimodal"
+        )
+    # transformers renames the task before it looks in the registry.
+    if rename := getattr(transformers.pipelines, "_resolve_deprecated_task", None):
+        transformers.pipelines._resolve_deprecated_task = lambda task: task if task == TASK else rename(task)
