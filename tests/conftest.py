@@ -1,4 +1,8 @@
 import functools
+import os
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -56,5 +60,19 @@ def kaug(capsys):
         with pytest.raises(SystemExit) as stop:
             main([str(argument) for argument in arguments])
         return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs code in a fresh process, outside the checkout, and returns what it printed."""
+
+    def run(code, **environment):
+        variables = {**os.environ, "HF_MODULES_CACHE": str(tmp_path / "modules"), **environment}
+        command = [sys.executable, "-c", textwrap.dedent(code)]
+        done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True, input="")
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
     return run

@@ -37,8 +37,9 @@ def write_texts(model: Any, processor: Any, inputs: Any, **generate_kwargs: Any)
     ):
         sequences = sequences[:, prompt.shape[1] :]
     texts = [text.strip() for text in processor.batch_decode(sequences, skip_special_tokens=True)]
-    is_caption = inputs.get("is_caption", [False] * rows)
-    texts = [as_sentence(text) if is_caption[i // each] else text for i, text in enumerate(texts)]
+    for i, last in enumerate(sequences[:, -1].tolist()):
+        if "is_caption" in inputs and inputs["is_caption"][i // each]:
+            texts[i] = as_sentence(texts[i], ran_out=last not in processor.tokenizer.all_special_ids)
     return [texts[row * each : (row + 1) * each] for row in range(rows)]
 
 

@@ -42,17 +42,20 @@ class JsonLines:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
         self.path = path
-        self._mend_last_line()
-        rows = list(read_rows(path)) if path.stat().st_size else []
+        self._drop_cut_row()
+        content = path.read_bytes()
+        rows = list(read_rows(path)) if content.strip() else []
         if stranger := next((row for row in rows if not {"image", "caption"} <= row.keys()), None):
             raise InputError(f"{stranger.where} is not a caption row; choose another output file")
+        if content and not content.endswith(b"\n"):
+            self._append("\n")
         self.done = {os.path.realpath(row["image"]) for row in rows}
         if overwrite and (again := self.done & set(map(os.path.realpath, images))):
             _replace(path, "".join(_line(r) for r in rows if os.path.realpath(r["image"]) not in again))
             self.done -= again
 
-    def _mend_last_line(self) -> None:
-        """End an unended last row, or drop it if a kill cut it short."""
+    def _drop_cut_row(self) -> None:
+        """A kill may have cut the last row short."""
         with self.path.open("rb+") as file:
             content = file.read()
             tail = content.rpartition(b"\n")[2]
@@ -61,15 +64,16 @@ class JsonLines:
             except ValueError:
                 if tail and b'{"image": "'.startswith(tail[:11]):
                     file.truncate(len(content) - len(tail))
-            else:
-                file.write(b"\n")
 
     def needs(self, image: Path) -> bool:
         return os.path.realpath(image) not in self.done
 
     def write(self, image: Path, caption: str) -> None:
+        self._append(_line({"image": str(image), "caption": caption}))
+
+    def _append(self, text: str) -> None:
         with self.path.open("a", encoding="utf-8") as file:
-            file.write(_line({"image": str(image), "caption": caption}))
+            file.write(text)
 
 
 class Sidecars:

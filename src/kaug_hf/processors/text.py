@@ -29,9 +29,10 @@ def ends_sentence(text: str) -> bool:
     return text.count('"') % 2 == 0 and _SENTENCE_END.search(text) is not None
 
 
-def as_sentence(text: str) -> str:
+def as_sentence(text: str, ran_out: bool = False) -> str:
     """Give a caption its capital and its full stop. One that ran out of tokens loses its last phrase."""
     text = " ".join(text.split())
     if text and not re.search(r"""[.!?]["”')]*$""", text):
-        text = re.sub(r"(?<=\w)(,| and| with) (?!.*(,| and| with) ).*$|(,| and| with)$", "", text) + "."
+        whole = re.fullmatch(r"(.*\w)(,| and| with)( .*)?", text) if ran_out else None
+        text = (whole[1] if whole else text) + "."
     return text[:1].upper() + text[1:]

@@ -53,6 +53,7 @@ class NameInserter(LogitsProcessor):
     ) -> None:
         self.tokenizer = tokenizer
         self.start = start
+        self.unfinished: dict[tuple[int, ...], list[int]] = {}
         self.words = _bundled() if store.encoder == DEFAULT_ENCODER else store
         self.names = [
             {
@@ -77,24 +78,27 @@ class NameInserter(LogitsProcessor):
         return scores
 
     def _next_token(self, prompt: int, written: list[int], wanted: int) -> int | None:
-        if not written or not self.names[prompt]:
+        # Keyed by what is written, since beams change rows.
+        phrase = self.unfinished.get((prompt, *written)) or self._phrase(prompt, written, wanted)
+        if not phrase:
             return None
+        self.unfinished[prompt, *written, phrase[0]] = phrase[1:]
+        return phrase[0]
+
+    def _phrase(self, prompt: int, written: list[int], wanted: int) -> list[int]:
+        if not written or not self.names[prompt] or written[-1] in self.tokenizer.all_special_ids:
+            return []
         text = self._decode(written)
         coming = self._decode([*written, wanted])[len(text) :]
+        stopping = wanted in self.tokenizer.all_special_ids or ends_sentence(text + coming)
         for rank, (name, kinds) in enumerate(self.names[prompt].items()):
-            called, aside = self._encode(f" called {name}"), self._encode(f" ({name})")
-            for phrase in (called, aside):
-                for done in range(len(phrase) - 1, 0, -1):
-                    if written[-done:] == phrase[:done] and not _says(name, self._decode(written[:-done])):
-                        return phrase[done]
             if _says(name, text):
                 continue
             if self._ends_with_kind(text, coming, kinds):
-                return called[0]
-            stopping = wanted in self.tokenizer.all_special_ids or ends_sentence(text + coming)
+                return self._encode(f" called {name}")
             if stopping and rank == 0 and self.must_name[prompt]:
-                return aside[0]
-        return None
+                return self._encode(f" ({name})")
+        return []
 
     def _ends_with_kind(self, text: str, coming: str, kinds: set[int]) -> bool:
         if coming[:1] not in ("", " ", ".", ",", "\n"):
