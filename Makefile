@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PHOTO := docs/images/coffee.jpg
 
-.PHONY: demo test lint store
+.PHONY: demo test test-oldest lint store
 
 demo: .venv/installed
 	$(BIN)/kaug caption $(PHOTO)
@@ -11,6 +11,10 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/pytest
+
+test-oldest: .venv/installed-dev
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .venv/oldest transformers==5.27.0
+	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/pytest tests/test_docs.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -39,7 +39,7 @@ def test_a_newer_checkpoint_asks_for_an_upgrade(kaug_checkpoint, tmp_path):
     config = shutil.copytree(kaug_checkpoint, tmp_path / "new") / "config.json"
     assert json.loads(config.read_text())["format_version"] == 1
     config.write_text(json.dumps({**json.loads(config.read_text()), "format_version": 2}))
-    with pytest.raises(kaug_hf.InputError, match="format 2.*upgrade kaug_hf"):
+    with pytest.raises(kaug_hf.InputError, match=r"format 2.*upgrade kaug_hf"):
         kaug_hf.load(config.parent)
 
 

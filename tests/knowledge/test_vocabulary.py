@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 
+from kaug_hf import KnowledgeStore
 from kaug_hf.knowledge.bundled.vocabulary import everyday_entries
 from kaug_hf.knowledge.sources.wordnet import DEFAULT_FOLDER
 
@@ -71,3 +72,8 @@ def test_holds_no_word_that_wordnet_marks_as_a_slur(owners):
     slurs = {word.lower() for f in marked for word in f[4 : 4 + 2 * int(f[3], 16) : 2]}
     assert len(slurs) > 30
     assert not slurs & {token for word in owners for token in (word.replace(" ", "_"), *word.split())}
+
+
+def test_the_bundled_store_holds_exactly_these_entries(entries):
+    store = KnowledgeStore.from_pretrained("bundled")
+    assert store.entries(range(len(store))) == entries

@@ -24,6 +24,7 @@ def test_ends_sentence(text, ended):
         (" a dog\non a mat.", "A dog on a mat."),
         ("a desk, a lamp, a pict", "A desk, a lamp."),
         ("a desk with a lamp and", "A desk with a lamp."),
+        ("a desk, a mouse, a pad, a mouse, a pad, a", "A desk, a mouse, a pad."),
         ("", ""),
     ],
 )

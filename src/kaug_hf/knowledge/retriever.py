@@ -69,7 +69,7 @@ class Retriever(nn.Module):
     def __init__(self, config: RetrieverConfig, tower: VisionTower | None = None) -> None:
         super().__init__()
         self.config = config
-        self.tower = tower or VISION_TOWERS[config.backend](config.tower)  # type: ignore[arg-type]
+        self.tower = tower or VISION_TOWERS[config.backend](config.tower)
         self.regions = regions_of(config.regions)
         self.requires_grad_(False).eval()
 

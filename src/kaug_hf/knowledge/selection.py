@@ -38,7 +38,15 @@ def rank_entries(
     """These entries against one image's queries [regions, dim], best first."""
     scores, places = store.score(queries, ids).max(dim=0)
     found = [
-        Retrieved(row, entry.text, entry.type, score, *regions[place], row in store.photo_ids)
+        Retrieved(
+            row,
+            entry.text,
+            entry.type,
+            score,
+            regions[place].name,
+            regions[place].box,
+            row in store.photo_ids,
+        )
         for row, entry, score, place in zip(
             ids, store.entries(ids), scores.tolist(), places.tolist(), strict=True
         )

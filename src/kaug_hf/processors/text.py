@@ -30,9 +30,12 @@ def ends_sentence(text: str) -> bool:
 
 
 def as_sentence(text: str, ran_out: bool = False) -> str:
-    """Give a caption its capital and its full stop. One that ran out of tokens loses its last phrase."""
+    """Give a caption its capital and its full stop.
+
+    One that ran out of tokens loses its last phrase, and the repeats that usually caused it.
+    """
     text = " ".join(text.split())
     if text and not re.search(r"""[.!?]["”')]*$""", text):
         whole = re.fullmatch(r"(.*\w)(,| and| with)( .*)?", text) if ran_out else None
-        text = (whole[1] if whole else text) + "."
+        text = ", ".join(dict.fromkeys(whole[1].split(", "))) + "." if whole else text + "."
     return text[:1].upper() + text[1:]

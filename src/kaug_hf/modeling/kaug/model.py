@@ -51,7 +51,7 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
         retriever: Retriever | None = None,
         **settings: Any,
     ) -> Self:
-        """Wrap a stock model. The retriever defaults to the store's encoder; `settings` go to `KAugConfig`."""
+        """Wrap a stock model. The retriever defaults to the store's encoder; `settings` are the config's."""
         hosts.check_host(read_config(host, "model").get("model_type"), host)
         if unknown := set(settings) - set(KAugConfig.__annotations__):
             raise InputError(f"KAugConfig has no setting {min(unknown)}; see its docstring")
@@ -168,7 +168,7 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
         """Logits and labels line up with `input_ids`, as if the hints took no room."""
         if "branches" in kwargs:
             return self.decoding_step(attention_mask=attention_mask, logits_to_keep=logits_to_keep, **kwargs)
-        named = {
+        named: dict[str, Any] = {
             "input_ids": input_ids,
             "attention_mask": attention_mask,
             "pixel_values": pixel_values,

@@ -107,6 +107,8 @@ class NameInserter(LogitsProcessor):
         following = [row for ids in self.words.mentions.find(coming).values() for row in ids]
         if any(entry.type == "object" for entry in self.words.entries(following)):
             return False
+        if text.endswith(("'s", "’s")):
+            return False
         last = self.words.mentions.find(text[-_LOOK_BACK:])
         return any(text.endswith(word) and kinds.intersection(ids) for word, ids in last.items())
 
