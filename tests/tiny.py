@@ -91,9 +91,12 @@ def save_host(folder, kind):
         processor = tf.InstructBlipProcessor(pixels, tokenizer, byte_tokenizer(), num_query_tokens=4)
     elif is_smol:
         sizes = {"size": {"longest_edge": 32}, "max_image_size": {"longest_edge": 16}}
-        processor = tf.Idefics3Processor(
-            tf.Idefics3ImageProcessor(**sizes), tokenizer, image_seq_len=4, chat_template=SMOLVLM_TEMPLATE
-        )
+        options = {"image_seq_len": 4, "chat_template": SMOLVLM_TEMPLATE}
+        if kind == "idefics3":
+            processor = tf.Idefics3Processor(tf.Idefics3ImageProcessor(**sizes), tokenizer, **options)
+        else:
+            pixels, videos = tf.SmolVLMImageProcessor(**sizes), tf.SmolVLMVideoProcessor()
+            processor = tf.SmolVLMProcessor(pixels, tokenizer, videos, **options)
     else:
         processor = tf.LlavaProcessor(pixels, tokenizer, 4, "default", num_additional_image_tokens=1)
     image_id = tokenizer.convert_tokens_to_ids("<image>")

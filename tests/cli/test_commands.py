@@ -5,7 +5,7 @@ import pytest
 import tiny
 from PIL import Image
 
-from kaug_hf import KnowledgeStore
+from kaug_hf import Entry, KnowledgeStore, build_store
 
 
 def rows(text):
@@ -47,8 +47,10 @@ def test_a_rerun_does_only_what_is_missing(caption, tmp_path):
     written = rows(output.read_text())
     assert written[0] == edited
     assert [row["image"] for row in written] == list(map(str, photos))
+    assert caption(tmp_path, "--output", output, "--overwrite", "--knowledge", "typo")[0] == 2
+    assert rows(output.read_text()) == written
     caption(photos[0], "--output", output, "--overwrite")
-    assert rows(output.read_text()) == written[1:] + rows(caption(photos[0])[1])
+    assert rows(output.read_text()) == rows(caption(photos[0])[1]) + written[1:]
 
 
 def test_sidecars_are_kept_and_clashes_reported(caption, tmp_path):
@@ -96,7 +98,18 @@ def test_build_search_and_ask(kaug, siglip, host, tmp_path):
     assert f"Hint: The image may contain: {found[0]['text']}" in err
 
 
-def test_evaluate_pope(kaug, kaug_checkpoint, tmp_path):
+def test_a_folder_teaches_a_name_however_often_it_is_read(kaug, siglip, tmp_path):
+    photos, folder = tiny.save_photos(tmp_path / "pets" / "Rex", range(3)), tmp_path / "store"
+    tiny.save_photos(tmp_path / "others", range(100, 130))
+    build = ("store", "build", tmp_path / "pets", "--output", folder)
+    assert kaug(*build, "--encoder", siglip, "--background", tmp_path / "others")[0] == 0
+    first = kaug("store", "search", folder, photos[0])[1]
+    assert first.startswith("Rex ")
+    assert "Read 1 of type name" in kaug(*build, "--extend", folder)[2]
+    assert kaug("store", "search", folder, photos[0])[1] == first
+
+
+def test_evaluate_pope(kaug, kaug_checkpoint, siglip, tmp_path):
     tiny.save_photos(tmp_path / "images", range(2))
     questions = [{"image": f"{i % 2}.png", "text": "A dog?", "label": "no" if i else "yes"} for i in range(4)]
     (file := tmp_path / "pope.json").write_text("\n".join(map(json.dumps, questions)))
@@ -105,6 +118,8 @@ def test_evaluate_pope(kaug, kaug_checkpoint, tmp_path):
         # A random model never says "no", which LLaVA's rule counts as yes.
         (result,) = rows(kaug(*command, *option)[1])
         assert (result["accuracy"], result["questions"], result["unclear_answers"]) == (25, 4, 4)
+    build_store([Entry("A dog.", source_image="val/1.png")], siglip).save_pretrained(tmp_path / "leaky")
+    assert "captions of 1 evaluated photo(s)" in kaug(*command, "--knowledge", tmp_path / "leaky")[2]
 
 
 @pytest.mark.parametrize(

@@ -144,6 +144,11 @@ def test_photos_need_a_calibration(siglip, tmp_path):
 def test_questions_name_entries_by_any_spelling(calibrated):
     found = calibrated.mentions.find("Are Wineglasses, a goblet or skies near the wine-glass on the glass?")
     assert found == {"Wineglasses": [2], "goblet": [2], "skies": [0], "wine-glass": [2]}
+    assert set(KnowledgeStore.from_pretrained("bundled").mentions.find("a corn, bed, room")) == {
+        "corn",
+        "bed",
+        "room",
+    }
 
 
 def test_a_large_store_keeps_its_index(siglip, tmp_path, monkeypatch):

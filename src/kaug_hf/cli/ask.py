@@ -31,7 +31,7 @@ def ask(
     loaded, processor = load(model, knowledge)
     check_answers_questions(loaded)
     inputs = prepare(processor, [photo], [question]).to(loaded.device)
-    if show_knowledge and loaded.knowledge is not None:
+    if show_knowledge and loaded.knowledge is not None and guidance != 0:
         (hint,) = loaded.retrieve(**inputs)
         print_entries(hint.entries, sys.stderr)
         print(f"Hint: {hint.text.strip() or 'none'}", file=sys.stderr)

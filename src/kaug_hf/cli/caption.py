@@ -1,6 +1,7 @@
 """`kaug caption`."""
 
 import sys
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from kaug_hf.cli.options import Knowledge, MaxNewTokens, Model
 from kaug_hf.data.images import find_images
 from kaug_hf.errors import InputError
 from kaug_hf.inference.loading import OWN, load
-from kaug_hf.inference.outputs import JsonLines, Output, Printed, Sidecars
+from kaug_hf.inference.outputs import JsonLines, Output, Sidecars
 from kaug_hf.inference.photos import caption_files
 
 
@@ -31,7 +32,7 @@ def caption(
     """Caption photos. A rerun with --output or --sidecar does only what is missing."""
     images = find_images(paths)
     sidecars: list[Output] = [Sidecars(images, overwrite)] if sidecar else []
-    outputs = sidecars + ([JsonLines(output, images, overwrite)] if output else []) or [Printed()]
+    outputs = sidecars + ([JsonLines(output, overwrite)] if output else []) or [Output()]
     missing = [image for image in images if any(out.needs(image) for out in outputs)]
     if kept := len(images) - len(missing):
         print(f"{kept} photo(s) already have captions; --overwrite replaces them", file=sys.stderr)
@@ -39,15 +40,21 @@ def caption(
         return
     options = {"max_new_tokens": max_new_tokens} if max_new_tokens else {}
     results = caption_files(*load(model, knowledge), missing, prompt, batch_size, **options)
-    failed = False
-    for image, result in tqdm(results, total=len(missing), unit=" photos", disable=len(missing) == 1 or None):
-        with tqdm.external_write_mode():
-            if isinstance(result, InputError):
-                print(f"kaug: {result}", file=sys.stderr)
-                failed = True
-                continue
-            for out in outputs:
-                if out.needs(image):
-                    out.write(image, result)
-    if failed:
+    progress = tqdm(results, total=len(missing), unit=" photos", disable=len(missing) == 1 or None)
+    with ExitStack() as stack:
+        for out in outputs:
+            stack.enter_context(closing(out))
+        failures = sum(not _record(image, result, outputs) for image, result in progress)
+    if failures:
         raise typer.Exit(1)
+
+
+def _record(image: Path, result: str | InputError, outputs: list[Output]) -> bool:
+    with tqdm.external_write_mode():
+        if isinstance(result, InputError):
+            print(f"kaug: {result}", file=sys.stderr)
+            return False
+        for out in outputs:
+            if out.needs(image):
+                out.write(image, result)
+    return True

@@ -3,6 +3,8 @@
 import json
 import shutil
 import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
@@ -13,6 +15,7 @@ import typer
 from kaug_hf.data.images import open_image
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.build import build_store
+from kaug_hf.knowledge.entry import Entry
 from kaug_hf.knowledge.retriever import Retriever
 from kaug_hf.knowledge.selection import Retrieved, select_entries
 from kaug_hf.knowledge.sources import read_source
@@ -44,15 +47,27 @@ def build(
         raise InputError(f"{output} already holds a store; add --extend {output} to grow it, or --overwrite")
     work_dir = output / ".building"
     store = build_store(
-        chain(*map(read_source, sources)),
+        _counted(chain(*map(read_source, sources))),
         encoder,
-        extend=KnowledgeStore.from_pretrained(extend) if extend else None,
+        extend=extend,
         background=None if background == "none" else background,
         work_dir=work_dir,
     )
     store.save_pretrained(output)
     shutil.rmtree(work_dir, ignore_errors=True)
     print(f"Saved {len(store):,} entries in {output}")
+
+
+def _counted(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Say how the sources were understood, before the wait for their embeddings."""
+    types: Counter[str] = Counter()
+    for entry in entries:
+        types[entry.type] += 1
+        yield entry
+    print(
+        "Read " + ", ".join(f"{count:,} of type {name}" for name, count in types.most_common(8)),
+        file=sys.stderr,
+    )
 
 
 @app.command()

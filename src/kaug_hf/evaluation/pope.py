@@ -8,6 +8,7 @@ from tqdm.auto import tqdm
 
 from kaug_hf.data.tables import read_rows
 from kaug_hf.errors import InputError
+from kaug_hf.evaluation.leaks import refuse_leak
 from kaug_hf.inference.generation import BATCH_SIZE, check_answers_questions, prepare, write_texts
 
 INSTRUCTION = "\nAnswer the question using a single word or phrase."
@@ -65,6 +66,7 @@ def answer_questions(
     """The model's answers. With `wrong_knowledge`, each hint is retrieved from another of the photos."""
     check_answers_questions(model)
     photos = list(dict.fromkeys(question.image for question in questions))
+    refuse_leak(model.knowledge, photos)
     other = dict(zip(photos, photos[1:] + photos[:1], strict=True))
     if wrong_knowledge and (len(photos) < 2 or model.knowledge is None):
         raise InputError("wrong knowledge needs a store and at least two photos; leave the option out")

@@ -4,18 +4,22 @@ import json
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
-from kaug_hf.data.tables import read_rows
+from kaug_hf.data.tables import read_lines
 from kaug_hf.errors import InputError
 
 
-def _line(row: dict[str, Any]) -> str:
-    line = json.dumps(row, ensure_ascii=False)
+def _line(image: Path, caption: str) -> str:
+    line = json.dumps({"image": str(image), "caption": caption}, ensure_ascii=False)
     # A file name that is not valid Unicode survives as escapes.
     return line.encode("utf-8", "backslashreplace").decode() + "\n"
+
+
+def _is_cut_row(line: bytes) -> bool:
+    """Whether this is the start of one of our rows, cut short by a kill."""
+    return bool(line) and b'{"image": "'.startswith(line[:11]) and not line.rstrip().endswith(b"}")
 
 
 def _replace(path: Path, text: str) -> None:
@@ -24,59 +28,66 @@ def _replace(path: Path, text: str) -> None:
     partial.replace(path)
 
 
-class Printed:
+class Output:
+    """Standard output."""
+
     def needs(self, image: Path) -> bool:
         return True
 
     def write(self, image: Path, caption: str) -> None:
-        sys.stdout.write(_line({"image": str(image), "caption": caption}))
+        sys.stdout.write(_line(image, caption))
         sys.stdout.flush()
 
+    def close(self) -> None:
+        return
 
-class JsonLines:
-    """Appends a row per photo. With `overwrite`, the rows of these photos are dropped first."""
 
-    def __init__(self, path: Path, images: Iterable[Path], overwrite: bool) -> None:
+class JsonLines(Output):
+    """Appends a row per photo. An old row goes only once its replacement is on disk."""
+
+    def __init__(self, path: Path, overwrite: bool) -> None:
         if path.suffix.lower() not in (".jsonl", ".ndjson") or path.is_dir():
             raise InputError(f"the output {path} is not a JSON Lines file; give a name that ends in .jsonl")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
         self.path = path
-        self._drop_cut_row()
         content = path.read_bytes()
-        rows = list(read_rows(path)) if content.strip() else []
-        if stranger := next((row for row in rows if not {"image", "caption"} <= row.keys()), None):
-            raise InputError(f"{stranger.where} is not a caption row; choose another output file")
-        if content and not content.endswith(b"\n"):
+        tail = content.rpartition(b"\n")[2]
+        if _is_cut_row(tail):
+            os.truncate(path, len(content) - len(tail))
+        captioned = {image for image, _ in self._rows()}
+        self.done = set() if overwrite else captioned
+        if tail and not _is_cut_row(tail):
             self._append("\n")
-        self.done = {os.path.realpath(row["image"]) for row in rows}
-        if overwrite and (again := self.done & set(map(os.path.realpath, images))):
-            _replace(path, "".join(_line(r) for r in rows if os.path.realpath(r["image"]) not in again))
-            self.done -= again
-
-    def _drop_cut_row(self) -> None:
-        """A kill may have cut the last row short."""
-        with self.path.open("rb+") as file:
-            content = file.read()
-            tail = content.rpartition(b"\n")[2]
-            try:
-                json.loads(tail)
-            except ValueError:
-                if tail and b'{"image": "'.startswith(tail[:11]):
-                    file.truncate(len(content) - len(tail))
 
     def needs(self, image: Path) -> bool:
-        return os.path.realpath(image) not in self.done
+        return os.path.abspath(image) not in self.done  # noqa: PTH100 (links to one photo stay apart)
 
     def write(self, image: Path, caption: str) -> None:
-        self._append(_line({"image": str(image), "caption": caption}))
+        self._append(_line(image, caption))
+
+    def close(self) -> None:
+        rows = list(self._rows())
+        if len(newest := dict(rows)) < len(rows):
+            _replace(self.path, "".join(f"{line}\n" for line in newest.values()))
+
+    def _rows(self) -> Iterator[tuple[str, str]]:
+        for number, line in read_lines(self.path):
+            try:
+                row = json.loads(line)
+                image, _ = os.path.abspath(row["image"]), row["caption"]  # noqa: PTH100
+            except (ValueError, KeyError, TypeError) as error:
+                raise InputError(
+                    f"{self.path}, line {number} is not a caption row; mend it, or choose another output"
+                ) from error
+            yield image, line
 
     def _append(self, text: str) -> None:
         with self.path.open("a", encoding="utf-8") as file:
             file.write(text)
 
 
-class Sidecars:
+class Sidecars(Output):
     """Writes `photo.txt` beside `photo.jpg`."""
 
     def __init__(self, images: Iterable[Path], overwrite: bool) -> None:
@@ -93,6 +104,3 @@ class Sidecars:
 
     def write(self, image: Path, caption: str) -> None:
         _replace(image.with_suffix(".txt"), caption + "\n")
-
-
-Output = Printed | JsonLines | Sidecars

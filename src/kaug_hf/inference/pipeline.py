@@ -52,6 +52,8 @@ class CaptionPipeline(Pipeline):
     def _sanitize_parameters(
         self, prompt: str | None = None, generate_kwargs: dict[str, Any] | None = None, **options: Any
     ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        if not isinstance(prompt, str | None):
+            raise InputError("the pipeline takes one prompt for all images; call it once per prompt")
         options.pop("timeout", None)  # downloads have a fixed one
         return {}, {**({"prompt": prompt} if prompt else {}), **(generate_kwargs or {}), **options}, {}
 
@@ -63,7 +65,10 @@ class CaptionPipeline(Pipeline):
         is_batch = isinstance(batch["image"], list)
         images = batch["image"] if is_batch else [batch["image"]]
         inputs = prepare(self.processor, images, [prompt] * len(images) if prompt else None)
-        texts = write_texts(self.model, self.processor, inputs, **self._prepare_generate_kwargs(options))
+        options = self._prepare_generate_kwargs(options)
+        if options.get("stop_strings"):
+            options.setdefault("tokenizer", self.processor.tokenizer)
+        texts = write_texts(self.model, self.processor, inputs, **options)
         return {"texts": texts if is_batch else texts[0]}
 
     def postprocess(self, output: dict[str, Any]) -> list[dict[str, str]]:

@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 MIN_BACKGROUND_PHOTOS = 20
 _EVERY_NTH_WORD = 16
+_SAME_PHOTO = 0.998
 
 Background = Calibration | str | Path | Sequence[str | Path] | Literal["auto"] | None
 
@@ -31,7 +32,7 @@ def build_store(
     entries: Iterable[Entry | str],
     encoder: str | Path | None = None,
     *,
-    extend: KnowledgeStore | None = None,
+    extend: KnowledgeStore | str | Path | None = None,
     background: Background = "auto",
     work_dir: str | Path | None = None,
 ) -> KnowledgeStore:
@@ -44,6 +45,8 @@ def build_store(
             calibration of `extend`, or the bundled one if the encoder is the default.
         work_dir: Keeps finished embeddings, so that an interrupted build resumes.
     """
+    if isinstance(extend, str | Path):
+        extend = KnowledgeStore.from_pretrained(extend)
     name = canonical_name(encoder) if encoder else extend.encoder if extend else DEFAULT_ENCODER
     if extend:
         extend.check_encoder(name)
@@ -120,7 +123,14 @@ def _calibrate(
 def _add_photos(known: Photos | None, examples: list[tuple[int, Path]], embedder: Embedder) -> Photos:
     keys = embedder.photos([photo for _, photo in examples])[:, 0]
     ids = torch.tensor([row for row, _ in examples])
-    return Photos(torch.cat([known.keys, keys]), torch.cat([known.ids, ids])) if known else Photos(keys, ids)
+    if known:
+        keys, ids = torch.cat([known.keys, keys]), torch.cat([known.ids, ids])
+    # A photo given twice, as when a folder is read again, counts once.
+    repeated = torch.zeros_like(ids, dtype=torch.bool)
+    for row in ids.unique():
+        own = keys[ids == row].float()
+        repeated[ids == row] = ((own @ own.T).tril(-1) > _SAME_PHOTO).any(dim=1)
+    return Photos(keys[~repeated], ids[~repeated])
 
 
 def _index(keys: torch.Tensor, extend: KnowledgeStore | None) -> ApproximateIndex | None:

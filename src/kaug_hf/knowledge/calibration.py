@@ -8,8 +8,8 @@ from torch.nn.functional import normalize
 
 # The calibrated score from which an entry counts as a match. docs/knowledge.md gives the method.
 MATCH = 0.25
-# A region matches example photos from this cosine, or from this share of their likeness to each other.
-_LEAST_COSINE = 0.28
+# A region matches example photos from this share of their likeness to each other, within these bounds.
+_NEEDED_COSINE = (0.28, 0.55)
 _SHARE_OF_LIKENESS = 0.7
 
 
@@ -54,5 +54,5 @@ class Calibration:
         # Photos of one individual are more alike than photos of a kind, and demand a closer match.
         pair_cosine = (sums.square().sum(dim=1) - counts) / (counts * (counts - 1)).clamp(min=1)
         likeness = pair_cosine * counts / sums.norm(dim=1)
-        needed = (_SHARE_OF_LIKENESS * likeness).clamp(min=_LEAST_COSINE)
+        needed = (_SHARE_OF_LIKENESS * likeness).clamp(*_NEEDED_COSINE)
         return MATCH + (queries @ normalize(sums, dim=-1).T - needed) * (1 - MATCH) / (1 - needed)

@@ -33,6 +33,9 @@ class Entry:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "text", " ".join(self.text.split()))
+        for name in ("aliases", "photos"):
+            values = getattr(self, name)
+            object.__setattr__(self, name, (values,) if isinstance(values, str | Path) else tuple(values))
         if not self.text:
             raise InputError("a store entry has no text; give it one or remove it")
 

@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _WORD = re.compile(r"[^\W_]+")
+# Joined up, "a corn" would be an acorn and "bed, room" a bedroom.
+_NOT_ONE_NAME = re.compile(r"^an? |[,.;:?!\n]", re.IGNORECASE)
 _MAX_WORDS = 4
 _MAX_CHARACTERS = 40
 _PLURALS = (("s", ""), ("es", ""), ("ies", "y"), ("ves", "f"), ("ves", "fe"), ("men", "man"))
@@ -42,6 +44,8 @@ class Mentions:
             step = 1
             for end in range(min(start + _MAX_WORDS, len(words)), start, -1):
                 name = text[words[start].start() : words[end - 1].end()]
+                if end > start + 1 and _NOT_ONE_NAME.search(name):
+                    continue
                 if ids := next(filter(None, map(self._ids.get, _forms(_spelling(name)))), None):
                     found[name], step = ids, end - start
                     break

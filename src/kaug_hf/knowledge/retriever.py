@@ -119,4 +119,4 @@ class Retriever(nn.Module):
         else:
             coverage = patch_coverage(self.regions, math.isqrt(patches.shape[1]))
             queries = self.tower.pool(patches, coverage.log().to(patches))
-        return ImageFeatures(nn.functional.normalize(queries.float(), dim=-1), patches)
+        return ImageFeatures(nn.functional.normalize(queries.float(), dim=-1).contiguous(), patches)

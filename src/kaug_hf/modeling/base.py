@@ -1,5 +1,6 @@
 """What every family's model does with its retriever and store."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,9 @@ from kaug_hf.hub.files import download_options
 from kaug_hf.hub.shim import InstalledCode, ShimConfig
 from kaug_hf.knowledge.retriever import Retriever, RetrieverConfig
 from kaug_hf.knowledge.store import KnowledgeStore
+from kaug_hf.knowledge.store_files import MANIFEST
+
+logger = logging.getLogger(__name__)
 
 STORE_FOLDER = "knowledge"
 
@@ -70,6 +74,11 @@ class KnowledgeModel(InstalledCode, PreTrainedModel):
     def save_extras(self, folder: Path) -> None:
         if self.knowledge is not None:
             self.knowledge.save_pretrained(folder / STORE_FOLDER)
+        elif (folder / STORE_FOLDER / MANIFEST).exists():
+            # It may be the only copy, so it stays; but it may also be private.
+            logger.warning(
+                "%s is no longer part of this checkpoint; remove it before sharing", folder / STORE_FOLDER
+            )
 
     def save_pretrained(
         self, save_directory: str | Path, is_main_process: bool = True, *args: Any, **kwargs: Any

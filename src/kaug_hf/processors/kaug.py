@@ -1,5 +1,6 @@
 """KAug's processor: the host's inputs, the retriever's pixels, and where the knowledge goes."""
 
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,24 +20,24 @@ CAPTION_PROMPT = "Provide a one-sentence caption for the provided image."
 # Left to start by itself, a small host opens with "In this image we can see", or recites the hint.
 CAPTION_LEAD = " The photo shows"
 
-# For hosts that ship none. InstructBLIP's processor adds the image tokens itself.
-_TEMPLATE = (
-    "{%% for message in messages %%}{{ %(role)s }}"
-    "{%% if message['content'] is string %%}{{ message['content'] }}{%% else %%}"
-    "{%% for part in message['content'] %%}{{ part['text'] if part['type'] == 'text' else %(image)s }}"
-    "{%% endfor %%}{%% endif %%}{{ ' ' if add_generation_prompt or not loop.last }}{%% endfor %%}"
-    "{{ '%(answer)s' if add_generation_prompt }}"
+# For hosts that ship none.
+_CONTENT = (
+    "{% if message['content'] is string %}{{ message['content'] }}{% else %}"
+    "{% for part in message['content'] %}{{ part['text'] if part['type'] == 'text' else image }}{% endfor %}"
+    "{% endif %}"
 )
-_LLAVA_TEMPLATE = _TEMPLATE % {
-    "role": "message['role'] | upper + ': '",
-    "image": "'<image>\\n'",
-    "answer": "ASSISTANT:",
-}
-_INSTRUCTBLIP_TEMPLATE = _TEMPLATE % {
-    "role": "'Answer: ' if message['role'] == 'assistant' else 'Question: '",
-    "image": "''",
-    "answer": "Answer:",
-}
+_LLAVA_TEMPLATE = (
+    "{% set image = '<image>\\n' %}{% for message in messages %}{{ message['role'] | upper }}: "
+    + _CONTENT
+    + "{{ ' ' }}{% endfor %}{{ 'ASSISTANT:' if add_generation_prompt }}"
+)
+# InstructBLIP's processor adds the image tokens itself, and it reads a lone question bare.
+_INSTRUCTBLIP_TEMPLATE = (
+    "{% set image = '' %}{% set is_chat = messages | length > 1 %}{% for message in messages %}"
+    "{{ ('Answer: ' if message['role'] == 'assistant' else 'Question: ') if is_chat }}"
+    + _CONTENT
+    + "{{ ' ' if is_chat }}{% endfor %}{{ 'Answer:' if is_chat and add_generation_prompt }}"
+)
 
 
 class KAugProcessor(ShimProcessor):
@@ -79,10 +80,10 @@ class KAugProcessor(ShimProcessor):
     def open_image(self, source: Any) -> Image.Image:
         return open_image(source)
 
-    def prompt(self, question: str) -> str:
-        """The host's prompt for one question about one image."""
+    def prompt(self, question: str, images: int = 1) -> str:
+        """The host's prompt for one question."""
         text = as_plain_text(question, self.tokenizer)
-        chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": text}]}]
+        chat = [{"role": "user", "content": [{"type": "image"}] * images + [{"type": "text", "text": text}]}]
         return self.apply_chat_template(chat, add_generation_prompt=True)
 
     def __call__(self, images: Any = None, text: Any = None, **kwargs: Any) -> BatchFeature:
@@ -106,37 +107,40 @@ class KAugProcessor(ShimProcessor):
         if images is None:
             return self.host(text=text, return_tensors=tensor_type, **kwargs)
 
-        photos = [self.open_image(image) for image in _flatten(images)]
+        groups = _groups(images)
+        photos = [self.open_image(image) for group in groups for image in group]
         if not photos:
             raise InputError("the list of images is empty; pass at least one")
-        texts = self._texts(text, len(photos))
-        prompts = [self._as_prompt(one) for one in texts]
-        wanted = len(prompts) if self._has_qformer else sum(p.count(self.image_token) for p in prompts)
-        if wanted != len(photos):
-            raise InputError(f"the prompts take {wanted} image(s) but got {len(photos)}; give one per prompt")
+        if text is None or isinstance(text, str):
+            shared = (text or "").count(self.image_token) == len(photos)
+            text = [text] * (1 if shared else len(groups))
+        sizes = [len(group) for group in groups] if len(groups) == len(text) else [1] * len(text)
+        prompts = [self._as_prompt(one, size) for one, size in zip(text, sizes, strict=True)]
+        wanted = [prompt.count(self.image_token) or int(self._has_qformer) for prompt in prompts]
+        if sum(wanted) != len(photos) or (max(sizes) > 1 and wanted != sizes):
+            raise InputError(
+                f"the prompts take {sum(wanted)} image(s) but got {len(photos)}; give each prompt its own"
+            )
         if self.tokenizer.bos_token and prompts[0].startswith(self.tokenizer.bos_token):
             kwargs.setdefault("add_special_tokens", False)
-        data = dict(self.host(images=photos, text=prompts, **kwargs))
-        data["knowledge_mask"] = [
-            self._mark_slots(ids, mask, prompt.count(self.image_token) or 1)
-            for ids, mask, prompt in zip(data["input_ids"], data["attention_mask"], prompts, strict=True)
-        ]
+        remaining = iter(photos)
+        by_prompt = [list(islice(remaining, count)) for count in wanted]
+        data = dict(self.host(images=by_prompt, text=prompts, **kwargs))
+        rows = zip(data["input_ids"], data["attention_mask"], wanted, strict=True)
+        data["knowledge_mask"] = [self._mark_slots(*row) for row in rows]
         data["retriever_pixel_values"] = RegionPixels(**self.retriever_pixels)(photos)
-        data["is_caption"] = [not one for one in texts]
+        data["is_caption"] = [not one for one in text]
         return BatchFeature(data, tensor_type=tensor_type)
 
-    def _texts(self, text: Any, images: int) -> list[str | None]:
-        if text is None or isinstance(text, str):
-            return [text] * (images if (text or "").count(self.image_token) <= 1 else 1)
-        return list(text)
-
-    def _as_prompt(self, text: str | None) -> str:
+    def _as_prompt(self, text: str | None, images: int) -> str:
         if not text:
-            return self.prompt(self.caption_prompt) + self.caption_lead
-        return text if self._has_qformer or self.image_token in text else self.prompt(text)
+            return self.prompt(self.caption_prompt, images) + self.caption_lead
+        return text if self._has_qformer or self.image_token in text else self.prompt(text, images)
 
     def _mark_slots(self, ids: list[int], attended: list[int], images: int) -> list[int]:
         """1 at the token that each image's hint follows: the last before the text resumes."""
+        if not images:
+            return [0] * len(ids)
         image_id = self.tokenizer.convert_tokens_to_ids(self.image_token)
         places = [i for i, token in enumerate(ids) if token == image_id]
         if whole_id := self.tokenizer.added_tokens_encoder.get("<global-img>"):
@@ -190,7 +194,8 @@ class KAugProcessor(ShimProcessor):
         return cls(host, saved["retriever_pixels"], **caption)
 
 
-def _flatten(images: Any) -> list[Any]:
-    if isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4:
-        return [image for item in images for image in _flatten(item)]
-    return [images]
+def _groups(images: Any) -> list[list[Any]]:
+    """One list per item of the batch."""
+    if not (isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4):
+        return [[images]]
+    return [list(item) if isinstance(item, list | tuple) else [item] for item in images]

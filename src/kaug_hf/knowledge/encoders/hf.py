@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import torch
 import transformers
+from safetensors import SafetensorError
 from transformers import AutoImageProcessor, AutoTokenizer
 
 from kaug_hf.errors import InputError
@@ -23,6 +24,9 @@ def _load_half(class_name: str, name: str, dtype: torch.dtype) -> Any:
         model, report = getattr(transformers, class_name).from_pretrained(
             name, config=config, dtype=dtype, output_loading_info=True
         )
+    except (OSError, SafetensorError) as error:
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise InputError(f"cannot load encoder {name} ({reason}); copy or download it again") from error
     finally:
         transformers.logging.set_verbosity(verbosity)
     if report["missing_keys"]:

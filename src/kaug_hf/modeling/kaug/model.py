@@ -23,6 +23,8 @@ from kaug_hf.modeling.kaug.splice import Spliced, splice
 from kaug_hf.modeling.kaug.stopping import add_stopping
 
 DEFAULT_HOST = "HuggingFaceTB/SmolVLM-256M-Instruct"
+# A generous limit on the answer's length must not squeeze the hint out.
+_ANSWER_ROOM = 64
 _OWN_INPUTS = ("knowledge_mask", "retriever_pixel_values", "is_caption")
 
 
@@ -90,7 +92,7 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
         retriever_pixel_values: torch.Tensor,
         attention_mask: torch.Tensor | None = None,
         is_caption: torch.Tensor | None = None,
-        new_tokens: int = 0,
+        new_tokens: int = _ANSWER_ROOM,
         **other_inputs: Any,
     ) -> list[Hint]:
         """The hint for each image of a processor's output, with its entries, regions and scores.
@@ -114,7 +116,10 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
         hints = []
         for row, image_queries in zip(rows, queries, strict=True):
             ids = input_ids[row][mask[row].bool()]
-            room = min(self.config.max_hint_tokens, (context - len(ids) - new_tokens) // rows.count(row))
+            room = min(
+                self.config.max_hint_tokens,
+                (context - len(ids) - min(new_tokens, _ANSWER_ROOM)) // rows.count(row),
+            )
             prompt = self.tokenizer.decode(ids, skip_special_tokens=True)
             captions = is_caption is not None and is_caption[row]
             count = self.config.max_caption_entries if captions else self.config.max_entries
@@ -214,6 +219,8 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
         is_seq2seq = language_model.config.is_encoder_decoder
         if is_seq2seq and guidance != 1:
             raise InputError("guided decoding needs a decoder-only language model; use guidance=1")
+        if kwargs.get("prefill_chunk_size"):
+            raise InputError("a prompt with a hint is read in one piece; leave out prefill_chunk_size")
         input_ids, branches = kwargs["input_ids"], 1 if guidance == 1 else 2
         new_tokens = self.add_stopping(input_ids, kwargs)
         prompts, hints = self._read(kwargs, branches, new_tokens)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from transformers import StoppingCriteria, StoppingCriteriaList
 
-from kaug_hf.processors.text import ends_sentence
+from kaug_hf.processors.text import has_sentence
 
 # The stock default of 20 would cut most answers short.
 CAPTION_TOKENS = 48
@@ -24,7 +24,7 @@ class EndOfCaption(StoppingCriteria):
     def __call__(self, input_ids: torch.Tensor, scores: Any, **kwargs: Any) -> torch.Tensor:
         written = input_ids[:, self.start :]
         texts = self.tokenizer.batch_decode(written, skip_special_tokens=True)
-        ended = torch.tensor([written.shape[1] >= self.at_least and ends_sentence(text) for text in texts])
+        ended = torch.tensor([written.shape[1] >= self.at_least and has_sentence(text) for text in texts])
         is_caption = self.is_caption.repeat_interleave(len(texts) // len(self.is_caption))
         return (ended & is_caption.cpu()).to(input_ids.device)
 
