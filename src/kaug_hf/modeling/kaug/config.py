@@ -31,6 +31,7 @@ class KAugConfig(KnowledgeConfig):
         max_hint_tokens: Longer hints lose their weakest entries.
         min_score: In a calibrated store, weaker entries are not retrieved.
         min_asked_score: The lower bar for an entry that the question names.
+        sure_asked_score: From here up, the hint says that it is there, not that it may be.
         insert_names: Add a name taught by photos to the answer, if the host leaves it out.
     """
 
@@ -46,7 +47,8 @@ class KAugConfig(KnowledgeConfig):
     max_caption_entries: int = 2
     max_hint_tokens: int = 128
     min_score: float = MATCH
-    min_asked_score: float = 0.1
+    min_asked_score: float = 0.125
+    sure_asked_score: float = 0.2
     insert_names: bool = True
 
     def __post_init__(self, **kwargs: Any) -> None:

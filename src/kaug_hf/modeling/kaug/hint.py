@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -25,6 +25,12 @@ class Hint:
     entries: list[Retrieved]
 
 
+class _Item(NamedTuple):
+    text: str
+    entry: Retrieved
+    stated: str = ""  # as in "a dog", if the evidence is enough to say that there is one
+
+
 @dataclass(frozen=True)
 class HintWriter:
     store: KnowledgeStore
@@ -34,42 +40,59 @@ class HintWriter:
 
     def __call__(self, queries: torch.Tensor, prompt: str, count: int, room: int) -> Hint:
         """The hint, of at most `room` tokens, for one image's queries [regions, dim]."""
-        asked = self._confirmed(queries, last_question(prompt))
         best = select_entries(self.store, queries, self.regions, count, self.config.min_score)
-        asked_ids = {entry.id for entry in asked.values()}
+        asked = self._confirmed(queries, last_question(prompt))
+        asked_ids = {item.entry.id for item in asked}
         # Most useful first: a hint that is too long loses its end.
-        said = [(entry.text, entry) for entry in best if entry.by_photo]
-        said += [(name, entry) for name, entry in asked.items() if not entry.by_photo]
-        said += [(entry.text, entry) for entry in best if not entry.by_photo and entry.id not in asked_ids]
-        while said and room > 0:
-            text = as_plain_text(_word(said), self.tokenizer)
+        items = [_Item(entry.text, entry) for entry in best if entry.by_photo] + asked
+        items += [
+            _Item(entry.text, entry) for entry in best if not entry.by_photo and entry.id not in asked_ids
+        ]
+        while items and room > 0:
+            text = as_plain_text(_word(items), self.tokenizer)
             ids = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
             if len(ids) <= room:
-                return Hint(text, ids, [entry for _, entry in said])
-            last, entry = said.pop()
-            if not said and not entry.by_photo and len(last) > 1:
-                kept = last[: len(last) * room // len(ids)]
-                said.append((kept.rpartition(" ")[0] or kept, entry))
+                return Hint(text, ids, [item.entry for item in items])
+            last = items.pop()
+            if not items and not last.entry.by_photo and len(last.text) > 1:
+                kept = last.text[: len(last.text) * room // len(ids)]
+                items.append(_Item(kept.rpartition(" ")[0] or kept, last.entry))
         return Hint("", [], [])
 
-    def _confirmed(self, queries: torch.Tensor, question: str) -> dict[str, Retrieved]:
-        """The entries that the question names and the image matches, by the question's own words.
+    def _confirmed(self, queries: torch.Tensor, question: str) -> list[_Item]:
+        """What the question names and the image matches, in the question's own words.
 
         One named entry needs less evidence than the best of thousands.
         """
         if not question or self.store.calibration is None:
-            return {}
-        named = {
-            name: rank_entries(self.store, queries, self.regions, ids)[0]
-            for name, ids in self.store.mentions.find(question).items()
-            if name.lower() not in _THE_PICTURE
-        }
-        return {name: entry for name, entry in named.items() if entry.score >= self.config.min_asked_score}
+            return []
+        phrases: list[tuple[str, list[Retrieved]]] = []
+        for name, ids in self.store.mentions.find(question).items():
+            entry = rank_entries(self.store, queries, self.regions, ids)[0]
+            if name.lower() in _THE_PICTURE or entry.by_photo:
+                continue
+            # A red car needs both red and car.
+            if phrases and f"{phrases[-1][0]} {name}" in question:
+                before, parts = phrases.pop()
+                phrases.append((f"{before} {name}", [*parts, entry]))
+            else:
+                phrases.append((name, [entry]))
+        items = []
+        for text, parts in phrases:
+            score = min(part.score for part in parts)
+            if score >= self.config.min_asked_score:
+                # Only "a dog" can be stated: of "dogs" or "the dog", the question asks something else.
+                counted = re.search(rf"\ban? {re.escape(text)}\b", question, re.IGNORECASE)
+                is_sure = counted and score >= self.config.sure_asked_score and parts[-1].type == "object"
+                items.append(_Item(text, parts[-1], counted[0] if counted and is_sure else ""))
+        return items
 
 
-def _word(said: list[tuple[str, Retrieved]]) -> str:
-    names = " and ".join(f'"{text}"' for text, entry in said if entry.by_photo)
-    texts = [re.sub(r"[\s.]+$", "", text) for text, entry in said if not entry.by_photo]
+def _word(items: list[_Item]) -> str:
+    names = " and ".join(f'"{item.text}"' for item in items if item.entry.by_photo)
+    texts = [item.text.rstrip(". ") for item in items if not item.entry.by_photo]
     separator = "; " if any("," in text for text in texts) else ", "
-    lines = [f"The image may contain: {separator.join(texts)}.\n"] if texts else []
-    return "".join(lines + ([f"The subject of this photo is called {names}.\n"] if names else []))
+    lines = [f"There is {item.stated} in the image. " for item in items if item.stated]
+    lines += [f"The image may contain: {separator.join(texts)}.\n"] if texts else []
+    lines += [f"The subject of this photo is called {names}.\n"] if names else []
+    return "".join(lines)
