@@ -78,7 +78,7 @@ def main() -> None:
         for length in (13, 20):  # Flickr8k's mean, and about the longest in a batch
             rate = training_rate(dtype, length)
             print(
-                f"training, {dtype}, {length} tokens: {rate:.1f} captions/s, {rate / AUTHORS_CAPTIONS / scale:.1f}x"
+                f"XE, {dtype}, {length} tokens: {rate:.1f} captions/s, {rate / AUTHORS_CAPTIONS / scale:.1f}x"
             )
 
 

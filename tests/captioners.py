@@ -16,6 +16,7 @@ SIZES = {
     "decoder_layers": 2,
     "queue_size": 50,
 }
+VIEWS = {"grid": {"side": 3}, "regions": {}, "text_whole": {"k": 4}, "text_five": {"k": 2}}
 SENTENCES = [
     f"A {colour} {thing} rests."
     for colour in ("red", "green", "blue")
@@ -28,7 +29,10 @@ def haav(encoder, **settings):
     """A random model with a store, and its processor."""
     torch.manual_seed(0)
     tokenizer = train_tokenizer(SENTENCES, 400)
-    model = HAAVModel.from_encoder(encoder, **{**SIZES, "vocab_size": len(tokenizer), **settings})
+    model = HAAVModel.from_encoder(
+        encoder, **{**SIZES, "views": VIEWS, "vocab_size": len(tokenizer), **settings}
+    )
+    model.set_tokenizer(tokenizer)
     model.set_knowledge(build_store(SENTENCES, encoder))
     processor = HAAVProcessor(tokenizer, model.config.retriever_config.pixel_settings)
     model.fit_features(model.eval().read_views(processor(photos(8)).pixel_values))

@@ -22,8 +22,9 @@ def main(dataset: str, output_dir: str, encoder: str = DEFAULT_ENCODER) -> None:
     photos = load_captions(dataset)["train"]
     tokenizer = train_tokenizer((caption for group in photos["captions"] for caption in group), 4096)
     model = HAAVModel.from_encoder(encoder, vocab_size=len(tokenizer))
+    model.set_tokenizer(tokenizer)
     model.set_knowledge(build_store(caption_entries(photos), encoder))
-    model.generation_config.update(num_beams=3, max_new_tokens=40)
+    model.generation_config.update(num_beams=5, max_new_tokens=40)
     processor = HAAVProcessor(tokenizer, model.config.retriever_config.pixel_settings)
     collator = CaptionCollator(processor)
 

@@ -1,3 +1,5 @@
+import math
+
 import captioners
 import pytest
 import torch
@@ -168,9 +170,24 @@ def test_a_checkpoint_reloads_exactly(siglip, tmp_path, tied):
     loaded, photos = AutoModel.from_pretrained(tmp_path), captioners.photos(2)
     inputs = AutoProcessor.from_pretrained(tmp_path)(images=photos, text="A <eos> dog")
     assert torch.equal(loaded(**inputs).logits, model(**processor(images=photos, text="A <eos> dog")).logits)
+    scored = {"output_scores": True, "return_dict_in_generate": True, "max_new_tokens": 1}
+    assert torch.equal(*(each.generate(**inputs, **scored).scores[0] for each in (loaded, model)))
     assert loaded.num_parameters(only_trainable=True) == model.num_parameters(only_trainable=True)
     half = AutoModel.from_pretrained(tmp_path, dtype=torch.bfloat16)
     assert half.generate(**inputs, num_beams=2, **LONG).shape[0] == 2
+
+
+def test_retrieved_words_are_favoured_until_they_are_used(siglip):
+    model, processor = captioners.haav(siglip, views={"text_whole": {"k": 2}})
+    rows = [model.knowledge.texts.index(f"A red {thing} rests.") for thing in ("dog", "cat")]
+    inputs = {"features": {"text_whole_ids": torch.tensor([[[*rows, -1]]])}, **processor(text="A dog")}
+    generated = model.generate(**inputs, max_new_tokens=1, output_logits=True, return_dict_in_generate=True)
+    bias = generated.logits[0][0] - model(**inputs).logits[0, -1]
+    # (share of the retrieved texts, share of the store); "dog" is already in the caption.
+    shares = {"red": (1, 1 / 3), "cat": (1 / 2, 1 / 4), "boat": (0, 1 / 4), "rests": (1, 1), "dog": (0, 0)}
+    for word, (retrieved, usual) in shares.items():
+        expected = 0.4 * math.log((retrieved + 0.05) / (usual + 0.05))
+        assert bias[processor.tokenizer(word).input_ids[0]].item() == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_stock_pipeline_captions(captioner):

@@ -52,6 +52,7 @@ def reference(shared_data):
         hidden_size=32,
         intermediate_size=128,
         memory_slots=6,
+        position_scale=(6 / 32) ** 0.5,
         vocab_size=60,
         contrastive_weight=0,
     )

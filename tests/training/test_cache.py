@@ -41,7 +41,7 @@ def fill(folder, model):
 
 
 def test_cached_features_equal_those_from_pixels(siglip, folder, encoded):
-    model, processor = captioners.haav(siglip)
+    model, processor = captioners.haav(siglip, views={**captioners.VIEWS, "text_whole": {"k": 12}})
     split = split_of(folder)
     model.set_knowledge(build_store(caption_entries(split), siglip))
     examples = fill(folder, model)

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset, default_collate
 
 from kaug_hf.errors import InputError
 from kaug_hf.modeling.captioner.features import Features
 from kaug_hf.processors.captioner import CaptionerProcessor
 from kaug_hf.training.cache import FeatureCache, image_digest, read_ids, read_visual
+from kaug_hf.training.consensus import consensus_weights
 
 _SAMPLE_SIZE = 512
 
@@ -28,17 +31,22 @@ class CachedCaptions(Dataset):
         self.rows = split.select_columns(["image_id", "captions"]).select(list(files), keep_in_memory=True)
         self.files = list(files.values())
         self.retrieved: list[Path] = []
+        self.weights: list[np.ndarray] = []
 
     def retrieve(self, cache: FeatureCache) -> None:
         """Add the text views, once the model has its store."""
         self.retrieved = cache.search(self.files, list(self.rows["image_id"]))
+
+    def weigh_by_consensus(self, power: float) -> None:
+        self.weights = list(consensus_weights(self.rows["captions"], power)) if power else []
 
     def __len__(self) -> int:
         return len(self.files)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         features = read_visual(self.files[index]) | read_ids(self.retrieved, index)
-        return {**self.rows[index], "features": features}
+        weights = {"weights": self.weights[index]} if self.weights else {}
+        return {**self.rows[index], "features": features, **weights}
 
     def sample(self) -> Features:
         """The features of some hundreds of evenly spaced photos."""
@@ -48,7 +56,10 @@ class CachedCaptions(Dataset):
 
 @dataclass
 class CaptionCollator:
-    """Batches examples that have `image_id`, `captions`, and either `features` or an `image`."""
+    """Batches examples that have `image_id`, `captions`, and either `features` or an `image`.
+
+    `weights`, one for each caption, are optional.
+    """
 
     processor: CaptionerProcessor
 
@@ -60,4 +71,10 @@ class CaptionCollator:
             images, batch["features"] = None, default_collate([example["features"] for example in examples])
         else:
             images = [example["image"] for example in examples]
-        return {**batch, **self.processor(images, captions=[example["captions"] for example in examples])}
+        batch |= self.processor(images, captions=[example["captions"] for example in examples])
+        if "weights" in examples[0]:
+            ends = (batch["labels"] == self.processor.tokenizer.eos_token_id).long()
+            weights = pad_sequence([torch.as_tensor(example["weights"]) for example in examples], True)
+            caption_index = (ends.cumsum(1) - ends).clamp(max=weights.shape[1] - 1)
+            batch["label_weights"] = weights.gather(1, caption_index)
+        return batch

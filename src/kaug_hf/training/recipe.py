@@ -22,6 +22,7 @@ class Recipe:
         model: A preset from `modeling/`, a JSON file like one, or a checkpoint to continue from.
         views: A preset from `processors/`, or a JSON file like one. A checkpoint keeps its own.
         store_size: About how many training captions go in the store. Every photo gives at least one.
+        consensus: Weighs a caption by its CIDEr against its photo's others, to this power. 0 is off.
         min_steps: A small dataset gets more epochs, until it has this many steps.
         generation: The checkpoint's `generate` defaults.
         arguments: `TrainingArguments`.
@@ -30,6 +31,7 @@ class Recipe:
     model: str
     views: str
     store_size: int
+    consensus: float
     min_steps: int
     generation: dict[str, Any]
     arguments: dict[str, Any]

@@ -108,6 +108,7 @@ def _identity(
         "model": canonical_name(plan.model) if plan.continues else settings,
         "dataset": fingerprint([digests, texts]),
         "store_size": plan.store_size,
+        "consensus": plan.consensus,
         **{name: getattr(args, name) for name in _FIXED_ARGUMENTS},
     }
 
@@ -125,6 +126,7 @@ def _build_trainer(
         model, processor = prepare.continued_captioner(plan.model, splits["train"])
     else:
         model, processor = prepare.new_captioner(settings, splits["train"])
+    model.set_tokenizer(processor.tokenizer)
     if "label_smoothing_factor" in plan.arguments:  # Trainer's own would keep the labels from the model
         model.config.label_smoothing, args.label_smoothing_factor = args.label_smoothing_factor, 0.0
     longest = max(
@@ -138,6 +140,7 @@ def _build_trainer(
     if len(validation) < 2:
         raise InputError("CIDEr needs at least 2 readable validation photos; add more")
     prepare.add_captions_to_store(model, examples, plan.store_size, cache_dir / "texts")
+    examples.weigh_by_consensus(plan.consensus)
     examples.retrieve(cache)
     validation.retrieve(cache)
     if not plan.continues:

@@ -29,6 +29,9 @@ class CaptionerConfig(KnowledgeConfig):
         standardize_features: Scale each input channel by statistics that `fit_features` measures.
         embedding_dropout: On the decoder's input.
         word_dropout: The share of input words that training replaces by the unknown token.
+        position_scale: A factor on the sinusoids.
+        word_prior_weight: How far `generate` leans towards the words of the `text_whole` entries.
+        has_word_prior: Whether the model holds the tokenizer that this needs. `set_tokenizer` sets it.
     """
 
     attribute_map = {"num_hidden_layers": "decoder_layers"}
@@ -37,7 +40,7 @@ class CaptionerConfig(KnowledgeConfig):
         default_factory=lambda: {
             "grid": {"side": 7},
             "regions": {},
-            "text_whole": {"k": 12},
+            "text_whole": {"k": 16},
             "text_five": {"k": 3},
         }
     )
@@ -46,7 +49,7 @@ class CaptionerConfig(KnowledgeConfig):
     intermediate_size: int = 1024
     num_attention_heads: int = 8
     encoder_layers: int = 1
-    decoder_layers: int = 3
+    decoder_layers: int = 2
     memory_slots: int = 8
     norm_first: bool = True
     tie_word_embeddings: bool = True
@@ -55,8 +58,11 @@ class CaptionerConfig(KnowledgeConfig):
     attention_dropout: float = 0.0
     activation_dropout: float = 0.0
     embedding_dropout: float = 0.1
-    word_dropout: float = 0.1
+    word_dropout: float = 0.05
     label_smoothing: float = 0.1
+    position_scale: float = 0.4
+    word_prior_weight: float = 0.4
+    has_word_prior: bool = False
     unk_token_id: int = 0
     pad_token_id: int = 1
     bos_token_id: int = 2

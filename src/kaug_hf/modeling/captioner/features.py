@@ -49,7 +49,8 @@ def complete(
         if name in features:
             vectors = features[name].to(like)
         elif f"{name}_ids" in features and store is not None:
-            vectors = store.features(features[f"{name}_ids"].to(like.device, torch.long)).to(like)
+            views[f"{name}_ids"] = features[f"{name}_ids"].to(like.device, torch.long)
+            vectors = store.features(views[f"{name}_ids"]).to(like)
         elif is_retrieved(name) and config.retriever_config is not None and store is None:
             continue  # knowledge is off
         else:

@@ -13,11 +13,13 @@ from transformers import initialization as init
 from transformers.utils import ModelOutput
 
 from kaug_hf.errors import InputError
+from kaug_hf.hub.files import fetch
 from kaug_hf.knowledge.encoders import DEFAULT_ENCODER
 from kaug_hf.knowledge.retriever import Retriever
 from kaug_hf.modeling.base import KnowledgeModel
 from kaug_hf.modeling.captioner.config import CaptionerConfig
 from kaug_hf.modeling.captioner.features import Features, complete, retrieved_ids, visual_views
+from kaug_hf.modeling.captioner.word_prior import WordPrior
 from kaug_hf.modeling.layers.attention import MemoryAttention
 from kaug_hf.modeling.layers.decoder import Decoder, Memory
 from kaug_hf.modeling.layers.positions import IGNORE, teacher_inputs
@@ -25,6 +27,7 @@ from kaug_hf.modeling.layers.projection import Standardize
 
 # Tied embeddings start small, for the output layer's sake, and are scaled up on the way in.
 _TIED_STD = 0.03
+_WORD_PRIOR_FILE = "word_prior_tokenizer.json"
 
 
 @dataclass
@@ -52,6 +55,7 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
     def __init__(self, config: CaptionerConfig, retriever: Retriever | None = None) -> None:
         super().__init__(config, retriever)
         self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
+        self.word_prior: WordPrior | None = None
 
     @classmethod
     def from_encoder(
@@ -69,6 +73,29 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
     ) -> tuple[Memory, Tensor | None]:
         """The decoder's memory and, if `scored`, any loss that the encoder adds."""
         raise NotImplementedError
+
+    def set_tokenizer(self, tokenizer: Any) -> None:
+        """Let `generate` read the retrieved texts' words, for `config.word_prior_weight`."""
+        if len(tokenizer) != self.config.vocab_size:
+            raise InputError(
+                f"the tokenizer has {len(tokenizer)} tokens, not {self.config.vocab_size}; use the model's"
+            )
+        self.word_prior = WordPrior(tokenizer.backend_tokenizer.to_str())
+        self.config.has_word_prior = True
+
+    def save_extras(self, folder: Path) -> None:
+        super().save_extras(folder)
+        self.config.has_word_prior = self.word_prior is not None
+        if self.word_prior is not None:
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / _WORD_PRIOR_FILE).write_text(self.word_prior.tokenizer_json, encoding="utf-8")
+
+    def load_extras(self, source: str | Path, options: dict[str, Any]) -> None:
+        super().load_extras(source, options)
+        if self.config.has_word_prior:
+            self.word_prior = WordPrior(
+                fetch(source, _WORD_PRIOR_FILE, "model", **options).read_text(encoding="utf-8")
+            )
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self.decoder.embed_tokens
@@ -125,8 +152,10 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
         decoder_input_ids: Tensor | None = None,
         decoder_attention_mask: Tensor | None = None,
         labels: Tensor | None = None,
+        label_weights: Tensor | None = None,
         image_ids: Sequence[str] | None = None,
         encoder_outputs: Memory | None = None,
+        word_bias: Tensor | None = None,
         cache: Cache | None = None,
         num_items_in_batch: Tensor | int | None = None,
         output_attentions: bool | None = None,
@@ -138,7 +167,9 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
         Args:
             labels: Captions with their end tokens, padded with -100. Without `decoder_input_ids`, a row may
                 hold several captions end to end.
+            label_weights: A factor on each label's loss.
             image_ids: Keep an image from retrieving its own captions, and from being its own negative.
+            word_bias: Added to the logits, (rows, vocabulary). `generate` passes the word prior here.
         """
         encoder_loss = None
         if encoder_outputs is None:
@@ -154,15 +185,24 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
             )
         states, layer_inputs, view_weights = self.decoder(input_ids, positions, encoder_outputs, past)
         logits = self.lm_head(states)
+        if word_bias is not None:
+            logits = logits + word_bias[:, None]
 
         loss = caption_loss = None
         if labels is not None:
-            caption_loss = F.cross_entropy(
-                logits.flatten(0, 1).float(), labels.flatten(), label_smoothing=self.config.label_smoothing
+            real = labels != IGNORE
+            losses = F.cross_entropy(
+                logits.flatten(0, 1).float(),
+                labels.flatten(),
+                reduction="none",
+                label_smoothing=self.config.label_smoothing,
             )
+            caption_loss = (
+                losses if label_weights is None else losses * label_weights.flatten()
+            ).sum() / real.sum()
             loss = caption_loss if encoder_loss is None else caption_loss + encoder_loss
             if num_items_in_batch is not None:  # this batch's share of an accumulated or distributed one
-                loss = loss * (labels != IGNORE).sum() / num_items_in_batch
+                loss = loss * real.sum() / num_items_in_batch
         return CaptionerOutput(
             loss=loss,
             logits=logits,
@@ -206,8 +246,18 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
         if model_kwargs.get("encoder_outputs") is None:
             views = self.read_views(pixel_values, features, image_ids)
             model_kwargs["encoder_outputs"], _ = self.encode(views, image_ids, False)
+            ids, weight = views.get("text_whole_ids"), self.config.word_prior_weight
+            if weight and ids is not None and self.word_prior and self.knowledge:
+                ratios = self.word_prior.log_ratios(self.knowledge, ids[:, 0])
+                model_kwargs.setdefault("word_bias", weight * ratios.to(self.device))
         rows = torch.empty(model_kwargs["encoder_outputs"].images, 0, dtype=torch.long, device=self.device)
         return rows, self.main_input_name, model_kwargs
+
+    def prepare_inputs_for_generation(self, input_ids: Tensor, **kwargs: Any) -> dict[str, Any]:
+        """A token is nudged only until the caption has it, or it would be repeated."""
+        if kwargs.get("word_bias") is not None:
+            kwargs["word_bias"] = kwargs["word_bias"].scatter(1, input_ids, 0)
+        return super().prepare_inputs_for_generation(input_ids, **kwargs)
 
     def _expand_inputs_for_generation(
         self, expand_size: int = 1, is_encoder_decoder: bool = False, **kwargs: Any

@@ -37,7 +37,3 @@ class HAAVConfig(CaptionerConfig):
             raise InputError(
                 "give contrastive_weight ≥ 0, contrastive_temperature > 0, queue_size ≥ 1, momentum in 0..1"
             )
-
-    @property
-    def position_scale(self) -> float:
-        return (6 / self.hidden_size) ** 0.5

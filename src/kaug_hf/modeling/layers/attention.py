@@ -42,8 +42,8 @@ class Attention(Sublayer):
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
         """-> (batch, queries, size)"""
-        if self.training and queries.device.type == "cpu":
-            # The CPU's fused kernel has no dropout, and its backward pass is slow on short sequences.
+        if queries.is_cpu and (self.training or queries.dtype != torch.float32 or queries.shape[2] < 16):
+            # The CPU's fused kernel has no dropout, and wins only on many float32 queries.
             scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
             scores = scores + scores.new_zeros(mask.shape).masked_fill_(~mask, -torch.inf)
             mixed = self.attention_dropout(scores.softmax(-1)) @ values
