@@ -8,10 +8,11 @@ from PIL import Image
 from safetensors.torch import save_file
 from torch.nn.functional import normalize
 
+from kaug_hf import HAAVModel
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.build import build_store
 from kaug_hf.knowledge.regions import patch_coverage, regions_of
-from kaug_hf.knowledge.retriever import Retriever, RetrieverConfig
+from kaug_hf.knowledge.retriever import Retriever
 
 TEXTS = ["a dog", "a red bus on a wet street"]
 TIMM_SIGLIP = {
@@ -102,9 +103,10 @@ def test_open_clip_matches_its_own_encoders(tmp_path, vision, mode):
     expected = stock.encode_text(open_clip.get_tokenizer(name)(TEXTS), normalize=True)
     torch.testing.assert_close(build_store(TEXTS, name).keys.float(), expected, atol=0.02, rtol=0)
 
-    rebuilt = Retriever(RetrieverConfig(**json.loads(retriever.config.to_json_string())))
-    rebuilt.load_state_dict(retriever.state_dict())
-    torch.testing.assert_close(encode(rebuilt, [image]), queries)
+    HAAVModel.from_encoder(name, hidden_size=16).save_pretrained(tmp_path / "model")
+    torch.testing.assert_close(
+        encode(tf.AutoModel.from_pretrained(tmp_path / "model").retriever, [image]), queries
+    )
 
 
 def test_bad_encoders_are_named(tmp_path):

@@ -81,6 +81,9 @@ class Retriever(nn.Module):
         name = canonical_name(encoder)
         backend = backend_of(name)
         tower, preprocessing = VISION_TOWERS[backend].load(name, dtype)
+        # Otherwise a model that takes this tower would initialise it, if it is not from transformers.
+        for module in tower.modules():
+            module._is_hf_initialized = True  # type: ignore[assignment]
         if not tower.has_pooling_head:
             options["mode"] = "crops"
         config = RetrieverConfig(
