@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset, default_collate
 
 from kaug_hf.errors import InputError
 from kaug_hf.modeling.captioner.features import Features
+from kaug_hf.modeling.layers.positions import IGNORE
 from kaug_hf.processors.captioner import CaptionerProcessor
 from kaug_hf.training.cache import FeatureCache, image_digest, read_ids, read_visual
 from kaug_hf.training.consensus import consensus_weights
@@ -72,6 +74,8 @@ class CaptionCollator:
         else:
             images = [example["image"] for example in examples]
         batch |= self.processor(images, captions=[example["captions"] for example in examples])
+        # On a CPU, kernels are compiled and kept for every distinct shape, which can take gigabytes.
+        batch["labels"] = F.pad(batch["labels"], (0, -batch["labels"].shape[1] % 8), value=IGNORE)
         if "weights" in examples[0]:
             ends = (batch["labels"] == self.processor.tokenizer.eos_token_id).long()
             weights = pad_sequence([torch.as_tensor(example["weights"]) for example in examples], True)

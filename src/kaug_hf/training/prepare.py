@@ -12,7 +12,9 @@ from transformers import CONFIG_MAPPING, MODEL_MAPPING, PROCESSOR_MAPPING
 
 from kaug_hf.errors import InputError
 from kaug_hf.hub.files import read_config
-from kaug_hf.knowledge.build import build_store
+from kaug_hf.knowledge.build import MIN_BACKGROUND_PHOTOS, Background, build_store
+from kaug_hf.knowledge.calibration import Calibration
+from kaug_hf.knowledge.embed import Embedder
 from kaug_hf.knowledge.sources import caption_entries
 from kaug_hf.modeling.captioner.config import CaptionerConfig, is_retrieved
 from kaug_hf.modeling.captioner.model import CaptionerModel
@@ -23,6 +25,7 @@ from kaug_hf.training.data import CachedCaptions
 logger = logging.getLogger(__name__)
 
 _MOST_NEW_TOKENS = 4096
+_BACKGROUND_TEXTS = 256
 
 
 def new_captioner(settings: dict[str, Any], split: Any) -> tuple[CaptionerModel, CaptionerProcessor]:
@@ -65,9 +68,17 @@ def add_captions_to_store(model: CaptionerModel, train: CachedCaptions, size: in
     if not any(map(is_retrieved, model.config.views)):
         return
     by_image = groupby(caption_entries(train.rows), lambda entry: entry.source_image)
-    entries = (entry for _, group in by_image for entry in islice(group, max(size // len(train), 1)))
+    entries = [entry for _, group in by_image for entry in islice(group, max(size // len(train), 1))]
     encoder = model.config.retriever_config.encoder
-    model.set_knowledge(build_store(entries, encoder, extend=model.knowledge, work_dir=work_dir))
+    background: Background = "auto"
+    texts = list(dict.fromkeys(entry.key_text for entry in entries))
+    if model.knowledge is None and min(len(train), len(texts)) >= MIN_BACKGROUND_PHOTOS:
+        # Centring on the dataset's own means retrieves better captions than centring on everyday words.
+        sample = Embedder(encoder, work_dir).texts(texts[:: max(len(texts) // _BACKGROUND_TEXTS, 1)])
+        background = Calibration.from_background(train.sample()["regions"], sample)
+    model.set_knowledge(
+        build_store(entries, encoder, extend=model.knowledge, background=background, work_dir=work_dir)
+    )
 
 
 def longest_caption(processor: CaptionerProcessor, split: Any) -> int:

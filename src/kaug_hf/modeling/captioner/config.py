@@ -54,11 +54,11 @@ class CaptionerConfig(KnowledgeConfig):
     norm_first: bool = True
     tie_word_embeddings: bool = True
     standardize_features: bool = True
-    dropout: float = 0.1
+    dropout: float = 0.15
     attention_dropout: float = 0.0
     activation_dropout: float = 0.0
     embedding_dropout: float = 0.1
-    word_dropout: float = 0.05
+    word_dropout: float = 0.1
     label_smoothing: float = 0.1
     position_scale: float = 0.4
     word_prior_weight: float = 0.4

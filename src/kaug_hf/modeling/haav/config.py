@@ -18,7 +18,7 @@ class HAAVConfig(CaptionerConfig):
 
     model_type = "haav"
 
-    channel_dropout: float = 0.1
+    channel_dropout: float = 0.2
     sequence_dropout: float = 0.1
     view_dropout: float = 0.1
     contrastive_weight: float = 0.05
