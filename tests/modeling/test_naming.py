@@ -33,7 +33,7 @@ def answer(store, prompt, script):
         scores[0, todo[0]] = 1
         chosen = insert(torch.tensor([written], dtype=torch.long), scores)
         written.append(int(chosen.argmax()))
-        if chosen.isfinite().all():
+        if chosen.isfinite().all() or tokenizer.decode(written[-2:]) == ").":
             todo.pop(0)
     return tokenizer.decode(written, skip_special_tokens=True)
 

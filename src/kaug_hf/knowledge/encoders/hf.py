@@ -69,9 +69,19 @@ class ClipVision(_Vision):
         return TowerOutput(output.image_embeds, output.last_hidden_state[:, 1:])
 
 
+def _tokens_first(_: Any, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    """Frozen attention copies its weights for every token, unless its inputs lie tokens-first in memory."""
+    probes, patches = (part.transpose(0, 1).contiguous().transpose(0, 1) for part in inputs[:2])
+    return probes, patches, patches
+
+
 class SiglipVision(_Vision):
     model_class = "SiglipVisionModel"
     has_pooling_head = True
+
+    def __init__(self, settings: dict[str, Any], model: Any = None) -> None:
+        super().__init__(settings, model)
+        self.model.head.attention.register_forward_pre_hook(_tokens_first)
 
     def forward(self, pixels: torch.Tensor) -> TowerOutput:
         output = self.model(pixels)

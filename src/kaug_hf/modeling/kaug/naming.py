@@ -97,7 +97,7 @@ class NameInserter(LogitsProcessor):
             if self._ends_with_kind(text, coming, kinds):
                 return self._encode(f" called {name}")
             if stopping and rank == 0 and self.must_name[prompt]:
-                return self._encode(f" ({name})")
+                return [*self._encode(f" ({name})"), wanted]
         return []
 
     def _ends_with_kind(self, text: str, coming: str, kinds: set[int]) -> bool:
