@@ -162,6 +162,14 @@ def test_a_killed_run_resumes_to_the_same_weights(photos, tmp_path, options, mon
         )
 
 
+def test_a_finished_run_can_be_made_longer(photos, tmp_path, options):
+    for steps in (2, 3):
+        result = train(photos, tmp_path / "model", **options, max_steps=steps, eval_strategy="no")
+    assert result.step == 3
+    # Four views of ten photos, three times.
+    assert AutoModel.from_pretrained(result.folder).contrast.enqueued == 120
+
+
 def test_the_best_checkpoint_is_kept_not_the_last(photos, tmp_path, options, monkeypatch):
     scores = iter([10.0, 30.0, 20.0])
     monkeypatch.setattr(trainer_module, "score_captions", lambda *_: {"cider": next(scores)})

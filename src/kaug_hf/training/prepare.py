@@ -1,6 +1,7 @@
 """The model, tokenizer and store that a run starts from."""
 
 import logging
+import sys
 from collections.abc import Iterator
 from dataclasses import fields
 from itertools import groupby, islice
@@ -59,7 +60,7 @@ def continued_captioner(checkpoint: str, split: Any) -> tuple[CaptionerModel, Ca
             pieces = [piece.id for piece in old.backend_tokenizer.model.tokenize(token)]
             for table in (model.get_input_embeddings().weight, model.get_output_embeddings().weight):
                 table[index] = table[pieces].mean(0)
-    logger.info("Added %d tokens to the vocabulary", len(processor.tokenizer) - len(old))
+    print(f"Added {len(processor.tokenizer) - len(old)} tokens to the vocabulary", file=sys.stderr)
     return model, processor
 
 

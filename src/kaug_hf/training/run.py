@@ -1,6 +1,5 @@
 """From a folder of captioned photos to a checkpoint."""
 
-import logging
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -17,8 +16,6 @@ from kaug_hf.training.data import CachedCaptions, CaptionCollator
 from kaug_hf.training.presets import load_preset
 from kaug_hf.training.recipe import Recipe, resolve_recipe
 from kaug_hf.training.trainer import CaptionTrainer, best_evaluation
-
-logger = logging.getLogger(__name__)
 
 # A resumed run must agree on these. Its length, logging and saving may change.
 _FIXED_ARGUMENTS = (
@@ -79,11 +76,11 @@ def train(
             "leave out --resume_from_checkpoint: the same command resumes from its last checkpoint"
         )
     if last and last[1].global_step >= args.max_steps and (folder / "config.json").exists():
-        logger.info("%s has already finished", folder)
+        print(f"{folder} has already finished", file=sys.stderr)
         return _result(folder, last[1])
     trainer = _build_trainer(plan, settings, args, splits, digests, Path(cache_dir or folder / "_cache"))
     if last:
-        logger.info("Resuming from step %d of %d", last[1].global_step, args.max_steps)
+        print(f"Resuming from step {last[1].global_step} of {args.max_steps}", file=sys.stderr)
     with redirect_stdout(sys.stderr):  # Trainer prints its progress
         trainer.train(resume_from_checkpoint=str(last[0]) if last else None)
     if best_evaluation(trainer.state.log_history) is None:
@@ -145,9 +142,7 @@ def _build_trainer(
     validation.retrieve(cache)
     if not plan.continues:
         model.fit_features(examples.sample())
-    logger.info(
-        "Training on %d photos for %d steps, validating on %d", len(examples), args.max_steps, len(validation)
-    )
+    print(f"Training on {len(examples)} photos, validating on {len(validation)}", file=sys.stderr)
     return CaptionTrainer(
         model, args, CaptionCollator(processor), examples, validation, processing_class=processor
     )
