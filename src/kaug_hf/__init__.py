@@ -11,6 +11,7 @@ from kaug_hf.knowledge.store import KnowledgeStore
 from kaug_hf.metrics import score_captions
 from kaug_hf.modeling.haav import HAAVConfig, HAAVModel, HAAVProcessor
 from kaug_hf.modeling.kaug import KAugConfig, KAugModel, KAugProcessor
+from kaug_hf.modeling.xmodal_ctx import XmodalCtxConfig, XmodalCtxModel, XmodalCtxProcessor
 
 register_pipeline()
 
@@ -26,6 +27,9 @@ __all__ = [
     "KAugProcessor",
     "KnowledgeStore",
     "Retriever",
+    "XmodalCtxConfig",
+    "XmodalCtxModel",
+    "XmodalCtxProcessor",
     "build_store",
     "load",
     "read_source",

@@ -95,3 +95,7 @@ class CaptionerProcessor(ShimProcessor):
 
 class HAAVProcessor(CaptionerProcessor):
     """Turns photos and captions into `HAAVModel`'s inputs."""
+
+
+class XmodalCtxProcessor(CaptionerProcessor):
+    """Turns photos and captions into `XmodalCtxModel`'s inputs."""

@@ -10,7 +10,8 @@ from kaug_hf.modeling.base import KnowledgeConfig
 from kaug_hf.modeling.layers.sublayers import LayerSpec
 
 TEXT_PREFIX = "text_"
-VISUAL_VIEWS = ("grid", "regions")
+IMAGE_VIEW = "image"
+VISUAL_VIEWS = ("grid", "regions", IMAGE_VIEW)
 
 
 def is_retrieved(view: str) -> bool:
@@ -22,9 +23,12 @@ class CaptionerConfig(KnowledgeConfig):
 
     Args:
         views: The model's inputs by name. The retriever supplies `grid` (its patches, pooled to `side` ×
-            `side`), `regions` (its region vectors), and `text_whole`, `text_five` and `text_nine` (the `k`
-            best entries for each crop). Any other view comes from `features` and states its vectors' `size`.
+            `side`), `regions` (its region vectors), `image` (the first of those), and `text_whole`,
+            `text_five` and `text_nine` (the `k` best entries for each crop). Any other view comes from
+            `features` and states its vectors' `size`.
         vocab_size: For a new model, the most tokens that training may put in its tokenizer.
+        position_table_size: The rows of a stored table of word positions, as in the authors' checkpoints.
+            0 computes sinusoids.
         norm_first: Normalise before each sublayer. The papers normalise after.
         standardize_features: Scale each input channel by statistics that `fit_features` measures.
         embedding_dropout: On the decoder's input.
@@ -51,6 +55,7 @@ class CaptionerConfig(KnowledgeConfig):
     encoder_layers: int = 1
     decoder_layers: int = 2
     memory_slots: int = 8
+    position_table_size: int = 0
     norm_first: bool = True
     tie_word_embeddings: bool = True
     standardize_features: bool = True

@@ -11,7 +11,7 @@ from kaug_hf.errors import InputError
 from kaug_hf.knowledge.regions import REGION_SETS
 from kaug_hf.knowledge.retriever import Retriever
 from kaug_hf.knowledge.store import KnowledgeStore
-from kaug_hf.modeling.captioner.config import TEXT_PREFIX, CaptionerConfig, is_retrieved
+from kaug_hf.modeling.captioner.config import IMAGE_VIEW, TEXT_PREFIX, CaptionerConfig, is_retrieved
 
 Features = dict[str, Tensor]
 
@@ -48,6 +48,8 @@ def complete(
     for name, size in config.view_sizes.items():
         if name in features:
             vectors = features[name].to(like)
+        elif name == IMAGE_VIEW and "regions" in features:
+            vectors = features["regions"][:, 0].to(like)
         elif f"{name}_ids" in features and store is not None:
             views[f"{name}_ids"] = features[f"{name}_ids"].to(like.device, torch.long)
             vectors = store.features(views[f"{name}_ids"]).to(like)
@@ -55,7 +57,7 @@ def complete(
             continue  # knowledge is off
         else:
             raise InputError(f"the view {name} is missing; pass `features` with {', '.join(config.views)}")
-        axes = ("images", "crops", "rank") if is_retrieved(name) else ("images", "tokens")
+        axes = ["images", *(["crops", "rank"] if is_retrieved(name) else ["tokens"] * (name != IMAGE_VIEW))]
         if vectors.ndim != len(axes) + 1 or vectors.shape[-1] != size:
             raise InputError(
                 f"the view {name} has shape {tuple(vectors.shape)}; give ({', '.join(axes)}, {size})"

@@ -1,6 +1,6 @@
 """A captioner's public face: inputs, loss and `generate`. A family supplies `encode` and `decoder`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -67,6 +67,18 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
         """An untrained captioner on a pretrained retriever. `settings` are the config's fields."""
         retriever = Retriever.from_encoder(encoder, **(retrieval or {}))
         return cls(cls.config_class(retriever_config=retriever.config, **settings), retriever)
+
+    def make_decoder(self, layer: Callable[[Any, int], nn.Module], position_scale: float) -> Decoder:
+        config = self.config
+        return Decoder(
+            config.layer_spec,
+            (layer(config, index) for index in range(config.decoder_layers)),
+            config.vocab_size,
+            word_scale=config.hidden_size**0.5 if config.tie_word_embeddings else 1.0,
+            position_scale=position_scale,
+            dropout=config.embedding_dropout,
+            table_size=config.position_table_size,
+        )
 
     def encode(
         self, views: Features, image_ids: Sequence[str] | None, scored: bool

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kaug_hf.modeling.captioner.config import is_retrieved
+from kaug_hf.modeling.captioner.config import IMAGE_VIEW, is_retrieved
 from kaug_hf.modeling.haav.config import HAAVConfig
 from kaug_hf.modeling.layers.dropout import drop_some
 from kaug_hf.modeling.layers.encoder import MemoryEncoder
@@ -66,6 +66,8 @@ class ViewEncoder(nn.Module):
             )
             codes = (crops[:, None] + ranks) * self.position_scale
             tokens, mask = (tokens + codes.to(tokens.dtype)).flatten(1, 2), mask.flatten(1)
+        elif name == IMAGE_VIEW:
+            tokens, mask = tokens[:, None], mask[:, None]
         summary = (tokens * mask[..., None]).sum(1, keepdim=True) / mask.sum(1).clamp(min=1)[:, None, None]
         if self.training and self.sequence_dropout:
             mask = drop_some(mask, self.sequence_dropout)

@@ -17,7 +17,7 @@ from kaug_hf.modeling.haav.config import HAAVConfig
 from kaug_hf.modeling.haav.contrastive import UNKNOWN_IMAGE, MomentumContrast
 from kaug_hf.modeling.haav.decoder import HierarchicalLayer
 from kaug_hf.modeling.haav.encoder import ViewEncoder
-from kaug_hf.modeling.layers.decoder import Decoder, Memory
+from kaug_hf.modeling.layers.decoder import Memory
 from kaug_hf.modeling.layers.dropout import drop_some
 
 
@@ -30,14 +30,7 @@ class HAAVModel(CaptionerModel):
     def __init__(self, config: HAAVConfig, retriever: Retriever | None = None) -> None:
         super().__init__(config, retriever)
         self.view_encoder = ViewEncoder(config)
-        self.decoder = Decoder(
-            config.layer_spec,
-            (HierarchicalLayer(config, index) for index in range(config.decoder_layers)),
-            config.vocab_size,
-            word_scale=config.hidden_size**0.5 if config.tie_word_embeddings else 1.0,
-            position_scale=config.position_scale,
-            dropout=config.embedding_dropout,
-        )
+        self.decoder = self.make_decoder(HierarchicalLayer, config.position_scale)
         self.contrast = MomentumContrast(config) if config.contrastive_weight else None
         self.post_init()
 

@@ -30,6 +30,8 @@ class Memory(ModelOutput):
 class Decoder(nn.Module):
     """Each layer has a `cross_attention`, and returns its states and its weights for the views."""
 
+    position_table: Tensor | None
+
     def __init__(
         self,
         spec: LayerSpec,
@@ -38,10 +40,12 @@ class Decoder(nn.Module):
         word_scale: float,
         position_scale: float,
         dropout: float,
+        table_size: int,
     ) -> None:
         super().__init__()
         self.word_scale, self.position_scale = word_scale, position_scale
         self.embed_tokens = nn.Embedding(vocab_size, spec.size)
+        self.register_buffer("position_table", torch.zeros(table_size, spec.size) if table_size else None)
         self.dropout = Dropout(dropout)
         self.layers = nn.ModuleList(layers)
         self.norm = spec.final_norm()
@@ -58,8 +62,11 @@ class Decoder(nn.Module):
     ) -> tuple[Tensor, tuple[Tensor, ...], tuple[Tensor, ...]]:
         """Returns the output (rows, words, size), each layer's input and each layer's view weights."""
         words = self.embed_tokens(input_ids)
-        codes = sinusoid(positions + 1, words.shape[-1]).to(words.dtype)
-        states = self.dropout(torch.add(words * self.word_scale, codes, alpha=self.position_scale))
+        if self.position_table is None:
+            codes = sinusoid(positions + 1, words.shape[-1]) * self.position_scale
+        else:
+            codes = self.position_table[(positions + 1).clamp(max=len(self.position_table) - 1)]
+        states = self.dropout(words * self.word_scale + codes.to(words.dtype))
         mask = causal_mask(positions, 0 if cache is None else int(cache.get_seq_length()))
         inputs, weights = [], []
         for layer, views in zip(self.layers, memory["layers"], strict=True):

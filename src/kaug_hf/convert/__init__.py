@@ -1,0 +1,1 @@
+"""Converting the HAAV and Xmodal-Ctx authors' checkpoints."""
