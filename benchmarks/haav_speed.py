@@ -13,9 +13,11 @@ from collections.abc import Callable
 import torch
 
 from kaug_hf import HAAVConfig, HAAVModel
+from kaug_hf.convert.authors import word_tokenizer
 from kaug_hf.training.presets import load_preset
+from kaug_hf.training.self_critical import CiderReward, self_critical_inputs
 
-AUTHORS_GFLOPS, AUTHORS_IMAGES, AUTHORS_CAPTIONS = 219, 1.15, 7.1
+AUTHORS_GFLOPS, AUTHORS_IMAGES, AUTHORS_CAPTIONS, AUTHORS_SELF_CRITICAL = 219, 1.15, 7.1, 0.59
 SHAPES = {"objects": (50, 2054), "grid": (50, 768), "text_whole": (1, 64, 768), "text_five": (5, 16, 768)}
 STEPS = 20
 
@@ -60,6 +62,23 @@ def training_rate(dtype: torch.dtype, length: int) -> float:
     return 50 / seconds(step, repeats=9)
 
 
+def self_critical_rate(dtype: torch.dtype, images: int) -> float:
+    """Images a second: a search whose 5 beams run all 20 steps, the reward, then forward and backward."""
+    model = paper_model().train()
+    tokenizer = word_tokenizer([f"w{index}" for index in range(model.config.vocab_size)])
+    corpus = [tokenizer.batch_decode(torch.randint(4, 1000, (5, 11))) for _ in range(1000)]
+    reward, batch = CiderReward(corpus), {"features": features(images), "references": corpus[:images]}
+    search = {"num_beams": 5, "num_return_sequences": 5, "min_new_tokens": STEPS, "max_new_tokens": STEPS}
+
+    def step() -> None:
+        with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
+            loss = model(**self_critical_inputs(model, tokenizer, reward, batch, search)).loss
+        loss.backward()
+        model.zero_grad()
+
+    return images / seconds(step, repeats=3)
+
+
 def main() -> None:
     torch.manual_seed(0)
     matrix = torch.randn(2048, 2048)
@@ -79,6 +98,11 @@ def main() -> None:
             rate = training_rate(dtype, length)
             print(
                 f"XE, {dtype}, {length} tokens: {rate:.1f} captions/s, {rate / AUTHORS_CAPTIONS / scale:.1f}x"
+            )
+        for images in (4, 16):
+            rate = self_critical_rate(dtype, images)
+            print(
+                f"self-critical, {dtype}, batch {images}: {rate:.1f} images/s, {rate / AUTHORS_SELF_CRITICAL / scale:.1f}x"
             )
 
 

@@ -5,7 +5,7 @@ import json
 import tiny
 import torch
 
-from kaug_hf import HAAVConfig, HAAVModel, HAAVProcessor
+from kaug_hf import HAAVConfig, HAAVModel, HAAVProcessor, XmodalCtxModel
 from kaug_hf.knowledge.build import build_store
 from kaug_hf.processors.caption_tokenizer import train_tokenizer
 
@@ -25,18 +25,24 @@ SENTENCES = [
 NO_DROPOUT = {name: 0.0 for name in vars(HAAVConfig()) if name.endswith("dropout")}
 
 
-def haav(encoder, **settings):
+def haav(encoder, family=HAAVModel, **settings):
     """A random model with a store, and its processor."""
     torch.manual_seed(0)
     tokenizer = train_tokenizer(SENTENCES, 400)
-    model = HAAVModel.from_encoder(
+    model = family.from_encoder(
         encoder, **{**SIZES, "views": VIEWS, "vocab_size": len(tokenizer), **settings}
     )
     model.set_tokenizer(tokenizer)
     model.set_knowledge(build_store(SENTENCES, encoder))
-    processor = HAAVProcessor(tokenizer, model.config.retriever_config.pixel_settings)
-    model.fit_features(model.eval().read_views(processor(photos(8)).pixel_values))
+    processor = HAAVProcessor(
+        tokenizer, model.config.retriever_config.pixel_settings, model.config.detector_pixels
+    )
+    model.fit_features(model.eval().read_views(**processor(photos(8))))
     return model, processor
+
+
+def xmodal_ctx(encoder, **settings):
+    return haav(encoder, XmodalCtxModel, **settings)
 
 
 def photos(count):
@@ -54,5 +60,6 @@ def save_dataset(folder, captions, first_seed=0):
 
 
 def save_preset(path, **settings):
-    path.write_text(json.dumps({"model_type": "haav", **SIZES, **settings}))
+    sizes = {k: v for k, v in SIZES.items() if k != "queue_size" or "model_type" not in settings}
+    path.write_text(json.dumps({"model_type": "haav", **sizes, **settings}))
     return str(path)

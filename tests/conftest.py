@@ -76,3 +76,8 @@ def python(tmp_path):
         return done.stdout
 
     return run
+
+
+@pytest.fixture(scope="session")
+def detr(tmp_path_factory):
+    return tiny.save_detr(tmp_path_factory.mktemp("detr"))

@@ -123,3 +123,17 @@ def save_host(folder, kind):
     else:
         config = tf.LlavaConfig(image_token_index=image_id, image_seq_length=16, **parts)
     return _save(folder, tf.AutoModelForImageTextToText.from_config(config), processor)
+
+
+def save_detr(folder):
+    torch.manual_seed(0)
+    backbone = tf.ResNetConfig(
+        embedding_size=8, hidden_sizes=[8] * 4, depths=[1] * 4, out_features=["stage4"]
+    )
+    sizes = {
+        f"{half}_{name}": size
+        for half in ("encoder", "decoder")
+        for name, size in (("layers", 1), ("ffn_dim", 32))
+    }
+    config = tf.DetrConfig(backbone_config=backbone, d_model=32, num_queries=30, init_std=0.3, **sizes)
+    return _save(folder, tf.DetrForObjectDetection(config), tf.DetrImageProcessor())

@@ -1,6 +1,7 @@
 """Both captioners against the authors' code: its outputs for tiny models, and the papers' sizes."""
 
 import collections
+import json
 import pickle
 import random
 
@@ -76,6 +77,7 @@ def test_beam_search_matches_the_authors(converted, use_cache, tmp_path):
 )
 def test_parameter_counts_match_the_papers(preset, changes, millions):
     settings = load_preset("modeling", preset) | changes
+    settings.pop("default_views", None)
     model = AutoModel.from_config(CONFIG_MAPPING[settings.pop("model_type")](**settings))
     assert round(model.num_parameters(only_trainable=True) / 1e6, len(str(millions)) - 3) == millions
 
@@ -98,3 +100,25 @@ def test_other_files_are_named(kaug, tmp_path):
     assert "is not a checkpoint" in kaug("convert", tmp_path / "page.pth", "--output-dir", tmp_path / "m")[2]
     with pytest.raises(InputError, match="not a pickled Vocab"):
         read_words(tmp_path / "page.pth")
+
+
+def test_a_converted_model_is_evaluated_from_hdf5_with_no_photos(converted, kaug, tmp_path):
+    h5py = pytest.importorskip("h5py")
+    _, features, case = converted
+    places = {"objects": "obj_features", "grid": "grid_features", "image": "pooled_features"}
+    with h5py.File(tmp_path / "all.hdf5", "w") as file:
+        for name in features.keys() - {"objects_mask"}:
+            for image, vectors in enumerate(features[name]):
+                file[f"{image}/{places.get(name, name[5:] + '/features')}"] = vectors.squeeze(0).numpy()
+    images = [
+        {
+            "filename": f"COCO_val2014_{i:012}.jpg",
+            "split": "test",
+            "sentences": [{"raw": " ".join(WORDS[w] for w in ids if w > 3)}],
+        }
+        for i, ids in enumerate(case["beam5_ids"].tolist())
+    ]
+    (tmp_path / "dataset_coco.json").write_text(json.dumps({"images": images}))
+    sources = ("--dataset", tmp_path / "dataset_coco.json", "--features", tmp_path / "all.hdf5")
+    _, out, _ = kaug("evaluate", "--benchmark", "captions", "--model", tmp_path / "m", *sources, "--json")
+    assert json.loads(out)["rouge_l"] == pytest.approx(100)

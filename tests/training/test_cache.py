@@ -3,9 +3,11 @@ import pytest
 import tiny
 import torch
 
+from kaug_hf import HAAVProcessor
 from kaug_hf.data.captions import load_captions
 from kaug_hf.knowledge.build import build_store
 from kaug_hf.knowledge.sources import caption_entries
+from kaug_hf.processors.caption_tokenizer import train_tokenizer
 from kaug_hf.training import cache as cache_module
 from kaug_hf.training.cache import FeatureCache
 from kaug_hf.training.data import CachedCaptions
@@ -34,7 +36,12 @@ def split_of(folder):
 
 
 def fill(folder, model):
-    cache = FeatureCache(folder.parent / "cache", model, torch.device("cpu"))
+    cache = FeatureCache(
+        folder.parent / "cache",
+        model,
+        HAAVProcessor(train_tokenizer(["a"], 300), model.config.retriever_config.pixel_settings),
+        torch.device("cpu"),
+    )
     examples = CachedCaptions(split_of(folder), cache)
     examples.retrieve(cache)
     return examples

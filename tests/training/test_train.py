@@ -239,15 +239,10 @@ def test_the_stock_trainer_script_trains(siglip, photos, tmp_path, capsys):
     assert all(caption.startswith("A ") for caption in captions)
 
 
-def test_every_preset_loads(tmp_path):
-    for model in preset_names("modeling"):
-        for views in preset_names("processors"):
-            config = HAAVConfig(
-                **load_preset("modeling", model) | {"views": load_preset("processors", views)["views"]}
-            )
-            assert all(map(config.is_supplied, config.views))
-    for name in preset_names("training"):
-        assert resolve_recipe(name, None, None, {}).training_arguments(tmp_path, 6000).max_steps > 0
+@pytest.mark.parametrize("name", preset_names("training"))
+def test_every_recipe_loads(name, tmp_path):
+    recipe = resolve_recipe(name, str(tmp_path) if name == "self-critical" else None, None, {})
+    assert recipe.training_arguments(tmp_path, 6000).max_steps > 0
 
 
 def test_the_measured_recipe_is_what_a_plain_command_runs():

@@ -5,9 +5,10 @@ from typing import Annotated
 import typer
 
 Model = Annotated[
-    str | None,
+    list[str] | None,
     typer.Option(
-        help="A folder or Hub id: a kaug_hf checkpoint, or a stock VLM to wrap.", show_default="SmolVLM"
+        help="A folder or Hub id: a kaug_hf checkpoint, or a stock VLM to wrap. Repeat it for an ensemble.",
+        show_default="SmolVLM",
     ),
 ]
 Knowledge = Annotated[

@@ -25,7 +25,8 @@ def train(
         ),
     ] = None,
     model: Annotated[
-        str | None, typer.Option(help="haav, another preset or JSON file, or a checkpoint to continue from.")
+        str | None,
+        typer.Option(help="haav, xmodal-ctx, another preset or JSON file, or a checkpoint to continue from."),
     ] = None,
     views: Annotated[str | None, typer.Option(help="A view preset's name or JSON file.")] = None,
     encoder: Annotated[str | None, typer.Option(help="The dual encoder, in place of the preset's.")] = None,
@@ -33,6 +34,10 @@ def train(
         Path | None,
         typer.Option(help="Where encoded photos are kept. Runs can share it; default: in the output."),
     ] = None,
+    features: Annotated[
+        list[Path] | None, typer.Option(help="An HDF5 file of precomputed views. Repeat it.")
+    ] = None,
+    unlabelled: Annotated[Path | None, typer.Option(help="Photos with no captions, for HAAV.")] = None,
 ) -> None:
     """Train a captioner on your photos."""
     from kaug_hf.training.run import train as run
@@ -47,6 +52,8 @@ def train(
         views=views,
         encoder=encoder,
         cache_dir=cache_dir,
+        features=features or (),
+        unlabelled=unlabelled,
         **_parse(flags),
     )
     score = "" if result.cider is None else f", validation CIDEr {result.cider:.1f}"

@@ -85,13 +85,13 @@ def convert(
         raise InputError(
             f"{vocab} has {len(words)} words and the model {config.vocab_size}; give its own vocabulary"
         )
-    return model.eval(), PROCESSOR_MAPPING[type(config)](_word_tokenizer(words))
+    return model.eval(), PROCESSOR_MAPPING[type(config)](word_tokenizer(words))
 
 
 def _rename(key: str) -> str:
     for pattern, replacement in _RENAMES.items():
         key = re.sub(pattern, replacement, key)
-    return re.sub(r"fc_alpha(\d+)", lambda gate: f"gates.{int(gate[1]) - 1}", key)
+    return re.sub(r"fc_alpha(\d+)", lambda gate: f"mesh.gates.{int(gate[1]) - 1}", key)
 
 
 def _settings(state: Weights) -> dict[str, Any]:
@@ -101,9 +101,12 @@ def _settings(state: Weights) -> dict[str, Any]:
     is_haav = "decoder.layers.0.view_attention.q_proj.weight" in state
     vocab_size, hidden_size = state["lm_head.weight"].shape
     inputs = re.compile(r"view_encoder\.(?:projections|conditions\.objects)\.(\w+)\.norm\.weight")
+    paper = load_preset("modeling", "haav-paper" if is_haav else "xmodal-ctx-paper")
+    paper.pop("default_views", None)
+    sizes = {view[1]: len(state[key]) for key in state if (view := inputs.fullmatch(key))}
     settings = {
-        **load_preset("modeling", "haav-paper" if is_haav else "xmodal-ctx-paper"),
-        "views": {view[1]: {"size": len(state[key])} for key in state if (view := inputs.fullmatch(key))},
+        **paper,
+        "views": {view: {**paper["views"].get(view, {"k": 8}), "size": size} for view, size in sizes.items()},
         "vocab_size": vocab_size,
         "hidden_size": hidden_size,
         "intermediate_size": len(state["decoder.layers.0.feed_forward.up_proj.weight"]),
@@ -113,11 +116,11 @@ def _settings(state: Weights) -> dict[str, Any]:
         "position_table_size": len(state["decoder.position_table"]),
     }
     if is_haav:
-        settings["queue_size"] = len(state["contrast.queue"])
+        settings |= {"queue_size": len(state["contrast.queue"]), "position_scale": (6 / hidden_size) ** 0.5}
     return settings
 
 
-def _word_tokenizer(words: list[str]) -> PreTrainedTokenizerFast:
+def word_tokenizer(words: list[str]) -> PreTrainedTokenizerFast:
     words = [*SPECIAL_TOKENS.values(), *words[len(SPECIAL_TOKENS) :]]
     backend = Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, words[0]))
     backend.normalizer = normalizers.Lowercase()

@@ -53,14 +53,14 @@ def load_captions(source: str | Path, make_validation: bool = True) -> "datasets
         )
 
 
-def training_captions(source: str | Path) -> Iterator[tuple[str, list[str]]]:
-    """Yield `(image_id, captions)` for the images that a dataset does not hold out. Photos need not exist."""
+def split_captions(source: str | Path, split: str) -> Iterator[tuple[str, list[str]]]:
+    """Yield `(image_id, captions)` for the images of one split. Photos need not exist."""
     skipped = Skipped()
     with closing(sqlite3.connect("")) as db:
         _collect(db, open_layout(source), skipped, need_photos=False)
         _group(db, skipped)
         skipped.log(source)
-        for image_id, _, captions in _rows(db, "train"):
+        for image_id, _, captions in _rows(db, split):
             yield image_id, json.loads(captions)
 
 

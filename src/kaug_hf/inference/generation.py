@@ -23,14 +23,16 @@ def prepare(processor: Any, images: Sequence[Any], prompts: Sequence[str] | None
 @torch.inference_mode()
 def write_texts(model: Any, processor: Any, inputs: Any, **generate_kwargs: Any) -> list[list[str]]:
     """What the model writes for each row of `inputs`, without the prompt: one text per returned sequence."""
-    inputs = {name: value.to(model.device) for name, value in inputs.items()}
+    inputs = {
+        name: value.to(model.device) if torch.is_tensor(value) else value for name, value in inputs.items()
+    }
     options = inputs | generate_kwargs
     if "is_caption" in inputs:
         # With knowledge off, `generate` is the host's and would not do this itself.
         model.add_stopping(inputs["input_ids"], options)
     output = model.generate(**options)
     sequences = getattr(output, "sequences", output)
-    rows = len(inputs.get("input_ids", inputs["pixel_values"]))
+    rows = len(inputs.get("input_ids", next(iter(inputs.get("features", inputs).values()))))
     each = len(sequences) // rows
     if (prompt := inputs.get("input_ids")) is not None and torch.equal(
         sequences[::each, : prompt.shape[1]], prompt

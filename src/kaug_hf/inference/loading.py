@@ -1,5 +1,6 @@
 """Loading any model by name, ready to run."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from transformers import AutoModel, AutoProcessor
 from kaug_hf.errors import InputError
 from kaug_hf.hub.files import read_config
 from kaug_hf.knowledge.store import BUNDLED, KnowledgeStore
+from kaug_hf.modeling.captioner.ensemble import CaptionerEnsemble
 from kaug_hf.modeling.kaug.model import DEFAULT_HOST, KAugModel
 from kaug_hf.processors.kaug import KAugProcessor
 from kaug_hf.runtime import best_device, best_dtype
@@ -18,7 +20,7 @@ OWN = "own"
 
 
 def load(
-    model: str | Path | None = None,
+    model: str | Path | Sequence[str | Path] | None = None,
     knowledge: KnowledgeStore | str | Path | None = OWN,
     *,
     device: str | torch.device | None = None,
@@ -28,11 +30,13 @@ def load(
 
     Args:
         model: A folder or Hub id: a kaug_hf checkpoint, or a stock model for KAug to wrap. The default
-            is SmolVLM-256M.
+            is SmolVLM-256M. A list of captioners gives their ensemble.
         knowledge: A store to use in place of the model's own, or None (or `"none"`) for no knowledge.
             A stock model's own is the bundled store.
     """
-    name = str(model or DEFAULT_HOST)
+    if isinstance(model, list | tuple) and len(model) > 1:
+        return _ensemble([load(one, knowledge, device=device, dtype=dtype) for one in model])
+    name = str((model[0] if isinstance(model, list | tuple) and model else model) or DEFAULT_HOST)
     device = torch.device(device) if device else best_device()
     dtype = dtype or best_dtype(device)
     is_ours = "format_version" in read_config(name, "model")
@@ -57,3 +61,14 @@ def load(
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(f"cannot load model {name} ({reason}); copy or download it again") from error
     return loaded.to(device), processor
+
+
+def _ensemble(loaded: list[tuple[Any, Any]]) -> tuple[CaptionerEnsemble, Any]:
+    models, processors = zip(*loaded, strict=True)
+    ensemble = CaptionerEnsemble(models)
+    inputs = [(one.tokenizer.get_vocab(), one.pixel_settings, one.detector_pixels) for one in processors]
+    if any(one != inputs[0] for one in inputs):
+        raise InputError(
+            "the models differ in tokenizer or preprocessing; train them on one dataset and encoder"
+        )
+    return ensemble, processors[0]

@@ -11,6 +11,7 @@ from transformers.pipelines.base import Pipeline
 from kaug_hf.errors import InputError
 from kaug_hf.inference.generation import prepare, write_texts
 from kaug_hf.modeling.base import KnowledgeModel
+from kaug_hf.modeling.captioner.ensemble import CaptionerEnsemble
 
 TASK = "image-to-text"
 # The same pipeline under a name that needs no patch.
@@ -34,7 +35,7 @@ class CaptionPipeline(Pipeline):
 
     def __new__(cls, model: Any = None, *args: Any, **kwargs: Any) -> Any:
         base = model.get_base_model() if hasattr(model, "get_base_model") else model
-        if model is None or isinstance(base, KnowledgeModel):
+        if model is None or isinstance(base, KnowledgeModel | CaptionerEnsemble):
             return super().__new__(cls)
         # Other people's models get what they got before our import.
         from transformers import ImageTextToTextPipeline

@@ -8,6 +8,7 @@ from PIL import Image
 from torch.nn.utils.rnn import pad_sequence
 from transformers import BatchFeature
 
+from kaug_hf.data.images import open_image
 from kaug_hf.errors import InputError
 from kaug_hf.hub.shim import ShimProcessor
 from kaug_hf.knowledge.pixels import RegionPixels
@@ -18,11 +19,19 @@ MAX_CAPTION_TOKENS = 256
 class CaptionerProcessor(ShimProcessor):
     """Args:
     pixel_settings: `RetrieverConfig.pixel_settings`; None for a model that reads only features.
+    detector_pixels: The config's `detector_pixels`, for a model with a detector.
     """
 
-    def __init__(self, tokenizer: Any, pixel_settings: dict[str, Any] | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        tokenizer: Any,
+        pixel_settings: dict[str, Any] | None = None,
+        detector_pixels: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(tokenizer, **kwargs)
         self.pixel_settings = pixel_settings
+        self.detector_pixels = detector_pixels
 
     @property
     def pixels(self) -> RegionPixels:
@@ -31,7 +40,7 @@ class CaptionerProcessor(ShimProcessor):
         return RegionPixels(**self.pixel_settings)
 
     def open_image(self, source: Any) -> Image.Image:
-        return self.pixels.open(source)
+        return open_image(source) if self.detector_pixels else self.pixels.open(source)
 
     @property
     def model_input_names(self) -> list[str]:
@@ -58,7 +67,10 @@ class CaptionerProcessor(ShimProcessor):
             photos = [one[0] if isinstance(one, list) and len(one) == 1 else one for one in photos]
             if not photos:
                 raise InputError("the list of images is empty; pass at least one")
+            photos = list(map(self.open_image, photos))
             inputs["pixel_values"] = self.pixels(photos)
+            if self.detector_pixels:
+                inputs["detector_pixel_values"] = RegionPixels(**self.detector_pixels)(photos)
         if text is not None:
             count = len(inputs.get("pixel_values", [text]))
             inputs |= self._prefixes([text] * count if isinstance(text, str) else text)

@@ -24,8 +24,10 @@ from kaug_hf.data.skipped import Skipped
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.retriever import Retriever
 from kaug_hf.knowledge.store import KnowledgeStore
-from kaug_hf.modeling.captioner.features import Features, retrieved_ids, visual_views
+from kaug_hf.modeling.captioner.config import OBJECTS_VIEW
+from kaug_hf.modeling.captioner.features import Features, detected_view, retrieved_ids, visual_views
 from kaug_hf.modeling.captioner.model import CaptionerModel
+from kaug_hf.processors.captioner import CaptionerProcessor
 from kaug_hf.runtime import best_device, best_dtype
 
 _FORMAT = 1
@@ -51,17 +53,25 @@ def image_digest(image: Mapping[str, Any]) -> str:
 class FeatureCache:
     """Visual views, one file for each photo, and retrieved row ids, one file for each run of photos."""
 
-    def __init__(self, folder: str | Path, model: CaptionerModel, device: torch.device | None = None) -> None:
+    def __init__(
+        self,
+        folder: str | Path,
+        model: CaptionerModel,
+        processor: CaptionerProcessor,
+        device: torch.device | None = None,
+    ) -> None:
         if model.retriever is None:
             raise InputError("this model has no retriever, so it cannot learn from photos")
-        self.model, self.retriever = model, model.retriever
+        self.model, self.retriever, self.processor = model, model.retriever, processor
         self.device = device or best_device()
         self.dtype = best_dtype(self.device)
         settings = self.retriever.config
         shape = [settings.tower, settings.pixel_settings, settings.regions, model.config.views.get("grid")]
-        self.folder = Path(folder) / fingerprint(
-            [shape, str(self.dtype)], self.retriever.state_dict().values()
-        )
+        weights = list(self.retriever.state_dict().values())
+        if model.detector is not None:
+            shape += [model.config.detector_pixels, model.config.views.get(OBJECTS_VIEW)]
+            weights += model.detector.state_dict().values()
+        self.folder = Path(folder) / fingerprint([shape, str(self.dtype)], weights)
 
     def encode(self, rows: Any, digests: Sequence[str]) -> dict[int, Path]:
         """Encode the photos that are not here yet. Returns each readable row's file; the rest are logged."""
@@ -70,7 +80,6 @@ class FeatureCache:
         }
         missing = [row for row, file in files.items() if not _is_whole(file)]
         skipped = Skipped()
-        pixels = self.retriever.pixels
         with tqdm(
             total=len(files), initial=len(files) - len(missing), desc="Encoding photos", delay=1
         ) as bar:
@@ -78,20 +87,26 @@ class FeatureCache:
                 crops = {}
                 for row in missing[start : start + _IMAGES_PER_PASS]:
                     try:
-                        crops[row] = pixels([rows[row]["image"]])
+                        crops[row] = self.processor([rows[row]["image"]])
                     except InputError as error:
                         skipped.add("that cannot be read", str(error))
                         del files[row]
                     bar.update()
                 if crops:
-                    views = visual_views(
-                        self.model.config, self._fast_retriever, torch.cat(list(crops.values()))
-                    )
+                    views = self._views(list(crops.values()))
                     for index, row in enumerate(crops):
                         _write({name: view[index].half() for name, view in views.items()}, files[row])
         vars(self).pop("_fast_retriever", None)
         skipped.log("photos")
         return files
+
+    def _views(self, inputs: list[Any]) -> Features:
+        pixels = {name: torch.cat([one[name] for one in inputs]) for name in inputs[0]}
+        config, detector = self.model.config, self.model.detector
+        views = visual_views(config, self._fast_retriever, pixels["pixel_values"])
+        if detector is not None:
+            views |= detected_view(config, detector.to(self.device), pixels["detector_pixel_values"])
+        return views
 
     @cached_property
     def _fast_retriever(self) -> Retriever:

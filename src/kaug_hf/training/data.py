@@ -1,6 +1,6 @@
 """Training examples. One example is a photo with all its captions, so a batch encodes each photo once."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset, default_collate
 
+from kaug_hf.data.feature_files import FeatureFiles
+from kaug_hf.data.images import find_images
 from kaug_hf.errors import InputError
 from kaug_hf.modeling.captioner.features import Features
 from kaug_hf.modeling.layers.positions import IGNORE
@@ -22,9 +24,18 @@ _SAMPLE_SIZE = 512
 
 
 class CachedCaptions(Dataset):
-    """A split from `load_captions`, with features in place of its photos, less any unreadable ones."""
+    """A split from `load_captions`, with features in place of its photos, less any unreadable ones.
 
-    def __init__(self, split: Any, cache: FeatureCache, digests: Sequence[str] | None = None) -> None:
+    `extra` adds precomputed views. If `unlabelled` is set, each example brings one of its photos.
+    """
+
+    def __init__(
+        self,
+        split: Any,
+        cache: FeatureCache,
+        digests: Sequence[str] | None = None,
+        extra: FeatureFiles | None = None,
+    ) -> None:
         files = cache.encode(split, digests or [image_digest(row["image"]) for row in split])
         if not files:
             raise InputError(
@@ -34,6 +45,8 @@ class CachedCaptions(Dataset):
         self.files = list(files.values())
         self.retrieved: list[Path] = []
         self.weights: list[np.ndarray] = []
+        self.extra, self.views = extra, cache.model.config.views
+        self.unlabelled: CachedCaptions | None = None
 
     def retrieve(self, cache: FeatureCache) -> None:
         """Add the text views, once the model has its store."""
@@ -47,8 +60,14 @@ class CachedCaptions(Dataset):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         features = read_visual(self.files[index]) | read_ids(self.retrieved, index)
-        weights = {"weights": self.weights[index]} if self.weights else {}
-        return {**self.rows[index], "features": features, **weights}
+        example = {**self.rows[index], "features": features}
+        if self.extra:
+            features |= self.extra.read(example["image_id"], self.views)
+        if self.weights:
+            example["weights"] = self.weights[index]
+        if self.unlabelled:
+            example["unlabelled"] = self.unlabelled[int(torch.randint(len(self.unlabelled), ()))]
+        return example
 
     def sample(self) -> Features:
         """The features of some hundreds of evenly spaced photos."""
@@ -64,13 +83,22 @@ class CaptionCollator:
     """
 
     processor: CaptionerProcessor
+    keep_references: bool = False
 
     def __call__(self, examples: list[dict[str, Any]]) -> dict[str, Any]:
         if not {"image_id", "captions"} <= set(examples[0]):
             raise InputError("examples need `image_id` and `captions`; set remove_unused_columns=False")
-        batch: dict[str, Any] = {"image_ids": [example["image_id"] for example in examples]}
+        unlabelled = [example["unlabelled"] for example in examples if "unlabelled" in example]
+        batch: dict[str, Any] = {"image_ids": [one["image_id"] for one in examples + unlabelled]}
+        if unlabelled:
+            batch["unlabelled"] = len(unlabelled)
+        if self.keep_references:
+            batch["references"] = [example["captions"] for example in examples]
         if "features" in examples[0]:
-            images, batch["features"] = None, default_collate([example["features"] for example in examples])
+            images, batch["features"] = (
+                None,
+                default_collate([one["features"] for one in examples + unlabelled]),
+            )
         else:
             images = [example["image"] for example in examples]
         batch |= self.processor(images, captions=[example["captions"] for example in examples])
@@ -82,3 +110,17 @@ class CaptionCollator:
             caption_index = (ends.cumsum(1) - ends).clamp(max=weights.shape[1] - 1)
             batch["label_weights"] = weights.gather(1, caption_index)
         return batch
+
+
+def unlabelled_split(photos: str | Path, labelled_digests: Collection[str]) -> tuple[Any, list[str]]:
+    """A folder's photos as a split with no captions, and their digests, less those of the dataset itself."""
+    import datasets
+
+    digests = {str(path): image_digest({"path": path}) for path in find_images(photos)}
+    paths = [path for path, digest in digests.items() if digest not in labelled_digests]
+    if not paths:
+        raise InputError(f"every photo in {photos} is in the dataset already; give --unlabelled other photos")
+    rows = [
+        {"image_id": f"unlabelled:{digests[path]}", "image": {"path": path}, "captions": []} for path in paths
+    ]
+    return datasets.Dataset.from_list(rows, split="unlabelled"), [digests[path] for path in paths]

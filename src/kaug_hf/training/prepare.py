@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import fields
 from itertools import groupby, islice
 from pathlib import Path
@@ -17,10 +17,12 @@ from kaug_hf.knowledge.build import MIN_BACKGROUND_PHOTOS, Background, build_sto
 from kaug_hf.knowledge.calibration import Calibration
 from kaug_hf.knowledge.embed import Embedder
 from kaug_hf.knowledge.sources import caption_entries
+from kaug_hf.knowledge.store import KnowledgeStore, Photos
 from kaug_hf.modeling.captioner.config import CaptionerConfig, is_retrieved
 from kaug_hf.modeling.captioner.model import CaptionerModel
 from kaug_hf.processors.caption_tokenizer import extend_tokenizer, train_tokenizer
 from kaug_hf.processors.captioner import MAX_CAPTION_TOKENS, CaptionerProcessor
+from kaug_hf.training.cache import read_visual
 from kaug_hf.training.data import CachedCaptions
 
 logger = logging.getLogger(__name__)
@@ -29,28 +31,37 @@ _MOST_NEW_TOKENS = 4096
 _BACKGROUND_TEXTS = 256
 
 
-def new_captioner(settings: dict[str, Any], split: Any) -> tuple[CaptionerModel, CaptionerProcessor]:
+def new_captioner(
+    settings: dict[str, Any], split: Any, precomputed: Collection[str] = ()
+) -> tuple[CaptionerModel, CaptionerProcessor]:
     """An untrained captioner, with a tokenizer for this split. `settings` join a model and a view preset."""
     settings = dict(settings)
     config_class = _family(settings.pop("model_type", None), "the model preset")
-    retriever = {key: settings.pop(key) for key in ("encoder", "retrieval") if key in settings}
-    if unknown := set(settings) - {field.name for field in fields(config_class)}:
-        raise InputError(f"{config_class.__name__} has no setting {min(unknown)}; correct the preset")
-    config = config_class(**settings)
-    if needed := [view for view in config.views if not config.is_supplied(view)]:
-        raise InputError(f"the view {needed[0]} cannot be made from photos; choose other --views")
+    retriever = {key: settings.pop(key) for key in ("encoder", "retrieval", "detector") if key in settings}
+    _check_settings(config_class, settings)
+    config = config_class(**settings, detector_config={} if "detector" in retriever else None)
+    if needed := [view for view in config.views if not config.is_supplied(view) and view not in precomputed]:
+        raise InputError(
+            f"the view {needed[0]} cannot be made from photos; give --features, or other --views"
+        )
     tokenizer = train_tokenizer(_captions(split), config.vocab_size)
     model = MODEL_MAPPING[config_class].from_encoder(
         **retriever, **{**settings, "vocab_size": len(tokenizer)}
     )
-    return model, PROCESSOR_MAPPING[config_class](tokenizer, model.config.retriever_config.pixel_settings)
+    return model, PROCESSOR_MAPPING[config_class](
+        tokenizer, model.config.retriever_config.pixel_settings, model.config.detector_pixels
+    )
 
 
-def continued_captioner(checkpoint: str, split: Any) -> tuple[CaptionerModel, CaptionerProcessor]:
-    """A trained captioner that also has this split's words, each starting as the mean of its old pieces."""
+def trained_captioner(checkpoint: str, settings: dict[str, Any]) -> tuple[CaptionerModel, CaptionerProcessor]:
     config_class = _family(read_config(checkpoint, "model").get("model_type"), checkpoint)
-    model = MODEL_MAPPING[config_class].from_pretrained(checkpoint, dtype=torch.float32)
-    processor = PROCESSOR_MAPPING[config_class].from_pretrained(checkpoint)
+    _check_settings(config_class, settings)
+    model = MODEL_MAPPING[config_class].from_pretrained(checkpoint, dtype=torch.float32, **settings)
+    return model, PROCESSOR_MAPPING[config_class].from_pretrained(checkpoint)
+
+
+def add_words(model: CaptionerModel, processor: CaptionerProcessor, split: Any) -> None:
+    """Give a trained captioner this split's words, each starting as the mean of its old pieces."""
     old = processor.tokenizer
     processor.tokenizer = extend_tokenizer(old, _captions(split), _MOST_NEW_TOKENS)
     model.resize_token_embeddings(len(processor.tokenizer), mean_resizing=False)
@@ -61,7 +72,6 @@ def continued_captioner(checkpoint: str, split: Any) -> tuple[CaptionerModel, Ca
             for table in (model.get_input_embeddings().weight, model.get_output_embeddings().weight):
                 table[index] = table[pieces].mean(0)
     print(f"Added {len(processor.tokenizer) - len(old)} tokens to the vocabulary", file=sys.stderr)
-    return model, processor
 
 
 def add_captions_to_store(model: CaptionerModel, train: CachedCaptions, size: int, work_dir: Path) -> None:
@@ -82,12 +92,31 @@ def add_captions_to_store(model: CaptionerModel, train: CachedCaptions, size: in
     )
 
 
+def key_store_by_images(model: CaptionerModel, train: CachedCaptions) -> None:
+    """Retrieval by visual similarity: each caption is found by the photo that it describes."""
+    store = model.knowledge
+    if store is None or store.calibration is None:
+        raise InputError("store_keys image needs a text view and the default encoder; use store_keys text")
+    pairs = [
+        (read_visual(file)["regions"][0], row)
+        for file, image_id in zip(train.files, train.rows["image_id"], strict=True)
+        for row in store.source_images.get(image_id, ())
+    ]
+    photos = Photos(torch.stack([key for key, _ in pairs]), torch.tensor([row for _, row in pairs]))
+    model.set_knowledge(KnowledgeStore(store.table, store.keys, store.encoder, photos, store.calibration))
+
+
 def longest_caption(processor: CaptionerProcessor, split: Any) -> int:
     """In tokens, the end token included. Says how many captions training will cut."""
     lengths = [len(ids) for group in split["captions"] for ids in processor.tokenizer(list(group)).input_ids]
     if cut := sum(length > MAX_CAPTION_TOKENS + 1 for length in lengths):
         logger.warning("%d captions are cut to their first %d tokens", cut, MAX_CAPTION_TOKENS)
     return min(max(lengths), MAX_CAPTION_TOKENS + 1)
+
+
+def _check_settings(config_class: Any, settings: dict[str, Any]) -> None:
+    if unknown := set(settings) - {field.name for field in fields(config_class)}:
+        raise InputError(f"{config_class.__name__} has no setting {min(unknown)}; correct the preset")
 
 
 def _captions(split: Any) -> Iterator[str]:
@@ -97,6 +126,6 @@ def _captions(split: Any) -> Iterator[str]:
 def _family(model_type: Any, source: str) -> Any:
     if model_type not in CONFIG_MAPPING or not issubclass(CONFIG_MAPPING[model_type], CaptionerConfig):
         raise InputError(
-            f"{source} has model_type {model_type}, which `kaug train` cannot train; use --model haav"
+            f"{source} has model_type {model_type}, which `kaug train` cannot train; use --model haav or xmodal-ctx"
         )
     return CONFIG_MAPPING[model_type]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -21,20 +21,29 @@ class Recipe:
     Args:
         model: A preset from `modeling/`, a JSON file like one, or a checkpoint to continue from.
         views: A preset from `processors/`, or a JSON file like one. A checkpoint keeps its own.
+            The default is the model preset's `default_views`, or `siglip2`.
         store_size: About how many training captions go in the store. Every photo gives at least one.
         consensus: Weighs a caption by its CIDEr against its photo's others, to this power. 0 is off.
         min_steps: A small dataset gets more epochs, until it has this many steps.
         generation: The checkpoint's `generate` defaults.
         arguments: `TrainingArguments`.
+        store_keys: What finds a caption: its `text`, or the `image` that it describes.
+        settings: Config fields that replace the model's own.
+        self_critical: `generate`'s options for the candidates. With them, the loss is self-critical.
+        then: The recipe of a second stage, which continues from this one's best model.
     """
 
     model: str
-    views: str
     store_size: int
     consensus: float
     min_steps: int
     generation: dict[str, Any]
     arguments: dict[str, Any]
+    views: str | None = None
+    store_keys: str = "text"
+    settings: dict[str, Any] = field(default_factory=dict)
+    self_critical: dict[str, Any] | None = None
+    then: str | None = None
 
     @property
     def continues(self) -> bool:
@@ -77,7 +86,7 @@ def resolve_recipe(
     name: str | None, model: str | None, views: str | None, arguments: Mapping[str, Any]
 ) -> Recipe:
     named = load_preset("training", name) if name else {}
-    if unknown := set(named) - (keys := {field.name for field in fields(Recipe)}):
+    if unknown := set(named) - (keys := {key.name for key in fields(Recipe)}):
         raise InputError(f"recipe {name} has the unknown key {min(unknown)}; use {', '.join(sorted(keys))}")
     chosen: dict[str, Any] = {key: value for key, value in (("model", model), ("views", views)) if value}
     if {"num_train_epochs", "max_steps"} & set(arguments):
@@ -91,7 +100,14 @@ def resolve_recipe(
     ):
         merged = {key: {**settings[key], **layer.get(key, {})} for key in ("generation", "arguments")}
         settings = {**settings, **layer, **merged}
-    return Recipe(**settings)
+    recipe = Recipe(**settings)
+    if recipe.self_critical is not None and not continues:
+        raise InputError(f"recipe {name} refines a trained model; give its folder as --model")
+    if recipe.self_critical is not None and recipe.self_critical.get("num_return_sequences", 1) < 2:
+        raise InputError("self-critical training compares candidates; set num_return_sequences to 2 or more")
+    if recipe.store_keys not in ("text", "image"):
+        raise InputError(f"store_keys is {recipe.store_keys!r}; choose text or image")
+    return recipe
 
 
 def _is_checkpoint(model: str) -> bool:

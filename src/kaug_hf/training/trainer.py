@@ -17,16 +17,34 @@ from kaug_hf.errors import InputError
 from kaug_hf.metrics import score_captions
 from kaug_hf.modeling.layers.positions import IGNORE
 from kaug_hf.training.output import move_into
+from kaug_hf.training.self_critical import CiderReward, self_critical_inputs
 
-_FROZEN = "retriever."
+_FROZEN = ("retriever.", "detector.")
 _SAMPLES = 3
 
 
 class CaptionTrainer(Trainer):
-    """Takes `CachedCaptions` as its datasets. Step checkpoints leave out the retriever and the store."""
+    """Takes `CachedCaptions` as its datasets. Step checkpoints leave out what is frozen, and the store.
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    Args:
+        self_critical: `generate`'s options for each image's candidates. With them, the loss is self-critical,
+            and the collator must keep the references.
+    """
+
+    def __init__(self, *args: Any, self_critical: dict[str, Any] | None = None, **kwargs: Any) -> None:
         super().__init__(*args, compute_metrics=self._score, **kwargs)
+        self.search = self_critical
+        if self_critical is not None:
+            self.reward = CiderReward(self.train_dataset.rows["captions"])
+            self.model_accepts_loss_kwargs = False  # its loss is a mean over images, not over tokens
+
+    def compute_loss(self, model: Any, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        if self.search is not None:
+            with self.accelerator.autocast():
+                inputs = self_critical_inputs(
+                    self.model, self.processing_class.tokenizer, self.reward, inputs, self.search
+                )
+        return super().compute_loss(model, inputs, *args, **kwargs)
 
     def training_step(self, *args: Any, **kwargs: Any) -> torch.Tensor:
         loss = super().training_step(*args, **kwargs)
@@ -41,7 +59,7 @@ class CaptionTrainer(Trainer):
         self, model: Any, inputs: dict[str, Any], prediction_loss_only: bool, ignore_keys: Any = None
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         inputs = self._prepare_inputs(inputs)
-        labels = inputs.pop("labels")
+        labels, _ = inputs.pop("labels"), inputs.pop("references", None)
         with self.accelerator.autocast():
             return model(**inputs, labels=labels).loss, self.model.generate(**inputs), labels
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from kaug_hf.data.captions import training_captions
+from kaug_hf.data.captions import split_captions
 from kaug_hf.data.layouts import json_layout
 from kaug_hf.data.layouts.flickr8k import is_token_file
 from kaug_hf.data.layouts.record import FILE_COLUMNS, caption_columns
@@ -25,7 +25,7 @@ def caption_entries(dataset: Any) -> Iterator[Entry]:
 
 
 def read_captions(source: str | Path) -> Iterator[Entry]:
-    return _entries(training_captions(source))
+    return _entries(split_captions(source, "train"))
 
 
 def is_caption_file(path: Path) -> bool:

@@ -3,14 +3,19 @@
 from dataclasses import field
 from typing import Any, Self
 
+from transformers import AutoConfig
+from transformers.configuration_utils import SubConfigSpec
+
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.regions import REGION_SETS
 from kaug_hf.knowledge.retriever import RetrieverConfig
 from kaug_hf.modeling.base import KnowledgeConfig
+from kaug_hf.modeling.captioner.detector import BOX_VALUES
 from kaug_hf.modeling.layers.sublayers import LayerSpec
 
 TEXT_PREFIX = "text_"
 IMAGE_VIEW = "image"
+OBJECTS_VIEW = "objects"
 VISUAL_VIEWS = ("grid", "regions", IMAGE_VIEW)
 
 
@@ -26,6 +31,8 @@ class CaptionerConfig(KnowledgeConfig):
             `side`), `regions` (its region vectors), `image` (the first of those), and `text_whole`,
             `text_five` and `text_nine` (the `k` best entries for each crop). Any other view comes from
             `features` and states its vectors' `size`.
+        detector_config: A detector, which supplies `objects` (its `count` surest).
+        detector_pixels: The arguments of its `RegionPixels`.
         vocab_size: For a new model, the most tokens that training may put in its tokenizer.
         position_table_size: The rows of a stored table of word positions, as in the authors' checkpoints.
             0 computes sinusoids.
@@ -38,6 +45,10 @@ class CaptionerConfig(KnowledgeConfig):
         has_word_prior: Whether the model holds the tokenizer that this needs. `set_tokenizer` sets it.
     """
 
+    sub_configs_defaults = {
+        **KnowledgeConfig.sub_configs_defaults,
+        "detector_config": SubConfigSpec(config_class=AutoConfig, model_type="detr", optional=True),
+    }
     attribute_map = {"num_hidden_layers": "decoder_layers"}
 
     views: dict[str, dict[str, int]] = field(
@@ -48,6 +59,8 @@ class CaptionerConfig(KnowledgeConfig):
             "text_five": {"k": 3},
         }
     )
+    detector_config: Any = None
+    detector_pixels: dict[str, Any] | None = None
     vocab_size: int = 4096
     hidden_size: int = 256
     intermediate_size: int = 1024
@@ -91,8 +104,12 @@ class CaptionerConfig(KnowledgeConfig):
         for name, view in self.views.items():
             self._check_view(name, view)
 
+    def check_choice(self, name: str, *choices: str) -> None:
+        if getattr(self, name) not in choices:
+            raise InputError(f"{name} is {getattr(self, name)!r}; choose from {', '.join(choices)}")
+
     def _check_view(self, name: str, view: dict[str, int]) -> None:
-        option = "k" if is_retrieved(name) else "side" if name == "grid" else "size"
+        option = "k" if is_retrieved(name) else {"grid": "side", OBJECTS_VIEW: "count"}.get(name, "size")
         for key, value in view.items():
             if key not in (option, "size") or not isinstance(value, int) or value < 1:
                 raise InputError(f"view {name} has {key}={value!r}; it takes a whole number as {option}")
@@ -104,7 +121,9 @@ class CaptionerConfig(KnowledgeConfig):
             raise InputError(f'view {name} needs k, the entries to retrieve for each crop, as in {{"k": 8}}')
 
     def is_supplied(self, view: str) -> bool:
-        """Whether a retriever can make this view from pixels."""
+        """Whether a retriever or the detector can make this view from pixels."""
+        if view == OBJECTS_VIEW:
+            return self.detector_config is not None
         region_sets = self.retriever_config.regions if self.retriever_config else REGION_SETS
         return view in VISUAL_VIEWS or (is_retrieved(view) and view.removeprefix(TEXT_PREFIX) in region_sets)
 
@@ -112,8 +131,11 @@ class CaptionerConfig(KnowledgeConfig):
     def view_sizes(self) -> dict[str, int]:
         """Each view's vector size. Sorted, because saving as JSON sorts."""
         retriever = self.retriever_config or RetrieverConfig()
+        supplied = {"grid": retriever.patch_dim}
+        if self.detector_config is not None:
+            supplied[OBJECTS_VIEW] = self.detector_config.d_model + BOX_VALUES
         return {
-            name: view.get("size", retriever.patch_dim if name == "grid" else retriever.embed_dim)
+            name: view.get("size", supplied.get(name, retriever.embed_dim))
             for name, view in sorted(self.views.items())
         }
 

@@ -7,11 +7,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from kaug_hf.data.feature_files import MAX_OBJECTS
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.regions import REGION_SETS
 from kaug_hf.knowledge.retriever import Retriever
 from kaug_hf.knowledge.store import KnowledgeStore
-from kaug_hf.modeling.captioner.config import IMAGE_VIEW, TEXT_PREFIX, CaptionerConfig, is_retrieved
+from kaug_hf.modeling.captioner.config import (
+    IMAGE_VIEW,
+    OBJECTS_VIEW,
+    TEXT_PREFIX,
+    CaptionerConfig,
+    is_retrieved,
+)
+from kaug_hf.modeling.captioner.detector import Detector
 
 Features = dict[str, Tensor]
 
@@ -25,6 +33,14 @@ def visual_views(config: CaptionerConfig, retriever: Retriever, pixel_values: Te
         cells = patches.unflatten(1, (side, side)).permute(0, 3, 1, 2).float()
         features["grid"] = F.adaptive_avg_pool2d(cells, config.views["grid"].get("side", side)).flatten(2).mT
     return features
+
+
+def detected_view(
+    config: CaptionerConfig, detector: Detector | None, pixel_values: Tensor | None
+) -> Features:
+    if detector is None or pixel_values is None or OBJECTS_VIEW not in config.views:
+        return {}
+    return {OBJECTS_VIEW: detector(pixel_values, config.views[OBJECTS_VIEW].get("count", MAX_OBJECTS))}
 
 
 def retrieved_ids(
@@ -46,12 +62,13 @@ def complete(
     """Check the views, look up row ids, and give each view a mask and the device and dtype of `like`."""
     views: Features = {}
     for name, size in config.view_sizes.items():
+        if f"{name}_ids" in features and store is not None:
+            views[f"{name}_ids"] = features[f"{name}_ids"].to(like.device, torch.long)
         if name in features:
             vectors = features[name].to(like)
         elif name == IMAGE_VIEW and "regions" in features:
             vectors = features["regions"][:, 0].to(like)
-        elif f"{name}_ids" in features and store is not None:
-            views[f"{name}_ids"] = features[f"{name}_ids"].to(like.device, torch.long)
+        elif f"{name}_ids" in views and store is not None:
             vectors = store.features(views[f"{name}_ids"]).to(like)
         elif is_retrieved(name) and config.retriever_config is not None and store is None:
             continue  # knowledge is off

@@ -1,9 +1,10 @@
 """A captioner's public face: inputs, loss and `generate`. A family supplies `encode` and `decoder`."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +19,8 @@ from kaug_hf.knowledge.encoders import DEFAULT_ENCODER
 from kaug_hf.knowledge.retriever import Retriever
 from kaug_hf.modeling.base import KnowledgeModel
 from kaug_hf.modeling.captioner.config import CaptionerConfig
-from kaug_hf.modeling.captioner.features import Features, complete, retrieved_ids, visual_views
+from kaug_hf.modeling.captioner.detector import Detector
+from kaug_hf.modeling.captioner.features import Features, complete, detected_view, retrieved_ids, visual_views
 from kaug_hf.modeling.captioner.word_prior import WordPrior
 from kaug_hf.modeling.layers.attention import MemoryAttention
 from kaug_hf.modeling.layers.decoder import Decoder, Memory
@@ -43,6 +45,13 @@ class CaptionerOutput(ModelOutput):
     cross_attentions: tuple[Tensor, ...] | None = None
 
 
+class EncodedImages(NamedTuple):
+    levels: Tensor  # (levels, images, tokens, size): the decoder's views, end to end
+    mask: Tensor  # (images, tokens)
+    lengths: dict[str, int]
+    loss: Tensor | None = None
+
+
 class CaptionerModel(KnowledgeModel, GenerationMixin):
     main_input_name = "pixel_values"
     input_modalities = ("image", "text")
@@ -52,8 +61,13 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
 
     decoder: Decoder
 
-    def __init__(self, config: CaptionerConfig, retriever: Retriever | None = None) -> None:
+    def __init__(
+        self, config: CaptionerConfig, retriever: Retriever | None = None, detector: Detector | None = None
+    ) -> None:
         super().__init__(config, retriever)
+        if detector is None and config.detector_config is not None:
+            detector = Detector.from_config(config.detector_config)
+        self.detector = detector
         self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
         self.word_prior: WordPrior | None = None
 
@@ -62,28 +76,31 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
         cls,
         encoder: str | Path = DEFAULT_ENCODER,
         retrieval: Mapping[str, Any] | None = None,
+        detector: str | None = None,
         **settings: Any,
     ) -> Self:
         """An untrained captioner on a pretrained retriever. `settings` are the config's fields."""
         retriever = Retriever.from_encoder(encoder, **(retrieval or {}))
-        return cls(cls.config_class(retriever_config=retriever.config, **settings), retriever)
+        frozen = None
+        if detector:
+            frozen, settings["detector_pixels"] = Detector.load(detector)
+            settings["detector_config"] = copy.deepcopy(frozen.model.config)
+        return cls(cls.config_class(retriever_config=retriever.config, **settings), retriever, frozen)
 
-    def make_decoder(self, layer: Callable[[Any, int], nn.Module], position_scale: float) -> Decoder:
+    def make_decoder(self, layer: Callable[[Any, int], nn.Module]) -> Decoder:
         config = self.config
         return Decoder(
             config.layer_spec,
             (layer(config, index) for index in range(config.decoder_layers)),
             config.vocab_size,
             word_scale=config.hidden_size**0.5 if config.tie_word_embeddings else 1.0,
-            position_scale=position_scale,
+            position_scale=config.position_scale,
             dropout=config.embedding_dropout,
             table_size=config.position_table_size,
         )
 
-    def encode(
-        self, views: Features, image_ids: Sequence[str] | None, scored: bool
-    ) -> tuple[Memory, Tensor | None]:
-        """The decoder's memory and, if `scored`, any loss that the encoder adds."""
+    def encode(self, views: Features, image_ids: Sequence[str] | None, scored: bool) -> EncodedImages:
+        """The encoder's output and, if `scored`, any loss that the encoder adds."""
         raise NotImplementedError
 
     def set_tokenizer(self, tokenizer: Any) -> None:
@@ -104,6 +121,8 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
 
     def load_extras(self, source: str | Path, options: dict[str, Any]) -> None:
         super().load_extras(source, options)
+        if self.detector is not None:
+            self.detector.requires_grad_(False)
         if self.config.has_word_prior:
             self.word_prior = WordPrior(
                 fetch(source, _WORD_PRIOR_FILE, "model", **options).read_text(encoding="utf-8")
@@ -136,6 +155,7 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
         pixel_values: Tensor | None = None,
         features: Mapping[str, Tensor] | None = None,
         image_ids: Sequence[str] | None = None,
+        detector_pixel_values: Tensor | None = None,
     ) -> Features:
         """Every view with its mask. `features` add to, or replace, what the retriever makes of the pixels."""
         found: Features = {}
@@ -145,6 +165,7 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
                     f"this model has no retriever; pass `features` with {', '.join(self.config.views)}"
                 )
             found = visual_views(self.config, self.retriever, pixel_values)
+            found |= detected_view(self.config, self.detector, detector_pixel_values)
             if self.knowledge is not None:
                 if self.training and image_ids is None and self.knowledge.source_images:
                     raise InputError(
@@ -166,6 +187,8 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
         labels: Tensor | None = None,
         label_weights: Tensor | None = None,
         image_ids: Sequence[str] | None = None,
+        detector_pixel_values: Tensor | None = None,
+        unlabelled: int = 0,
         encoder_outputs: Memory | None = None,
         word_bias: Tensor | None = None,
         cache: Cache | None = None,
@@ -181,14 +204,17 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
                 hold several captions end to end.
             label_weights: A factor on each label's loss.
             image_ids: Keep an image from retrieving its own captions, and from being its own negative.
-            word_bias: Added to the logits, (rows, vocabulary). `generate` passes the word prior here.
+            unlabelled: The last this many images have no text, and feed only the encoder's own loss.
+            word_bias: Added to the logits, (rows, [words,] vocabulary). `generate` passes the word prior here.
         """
         encoder_loss = None
         if encoder_outputs is None:
-            views = self.read_views(pixel_values, features, image_ids)
-            encoder_outputs, encoder_loss = self.encode(
+            views = self.read_views(pixel_values, features, image_ids, detector_pixel_values)
+            levels, mask, lengths, encoder_loss = self.encode(
                 views, image_ids, self.training and labels is not None
             )
+            captioned = len(mask) - unlabelled
+            encoder_outputs = self.decoder.remember(levels[:, :captioned], mask[:captioned], lengths)
         past = getattr(cache, "self_attention_cache", cache)  # the memory already holds the other half
         input_ids, positions = self._decoder_inputs(decoder_input_ids, decoder_attention_mask, labels, past)
         if len(input_ids) % encoder_outputs.images:
@@ -198,7 +224,7 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
         states, layer_inputs, view_weights = self.decoder(input_ids, positions, encoder_outputs, past)
         logits = self.lm_head(states)
         if word_bias is not None:
-            logits = logits + word_bias[:, None]
+            logits = logits + word_bias.view(len(logits), -1, logits.shape[-1])
 
         loss = caption_loss = None
         if labels is not None:
@@ -255,15 +281,21 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
         """Encode here: `generate` expects one input tensor, and `features` is a dict of them."""
         pixel_values = model_kwargs.pop("pixel_values", inputs)
         features, image_ids = model_kwargs.pop("features", None), model_kwargs.pop("image_ids", None)
+        detector_pixels = model_kwargs.pop("detector_pixel_values", None)
         if model_kwargs.get("encoder_outputs") is None:
-            views = self.read_views(pixel_values, features, image_ids)
-            model_kwargs["encoder_outputs"], _ = self.encode(views, image_ids, False)
-            ids, weight = views.get("text_whole_ids"), self.config.word_prior_weight
-            if weight and ids is not None and self.word_prior and self.knowledge:
-                ratios = self.word_prior.log_ratios(self.knowledge, ids[:, 0])
-                model_kwargs.setdefault("word_bias", weight * ratios.to(self.device))
+            views = self.read_views(pixel_values, features, image_ids, detector_pixels)
+            model_kwargs["encoder_outputs"] = self.decoder.remember(*self.encode(views, image_ids, False)[:3])
+            if (bias := self.word_bias(views)) is not None:
+                model_kwargs.setdefault("word_bias", bias)
         rows = torch.empty(model_kwargs["encoder_outputs"].images, 0, dtype=torch.long, device=self.device)
         return rows, self.main_input_name, model_kwargs
+
+    def word_bias(self, views: Features) -> Tensor | None:
+        """The word prior's nudge for each image: (images, vocabulary)."""
+        ids, weight = views.get("text_whole_ids"), self.config.word_prior_weight
+        if not (weight and ids is not None and self.word_prior and self.knowledge):
+            return None
+        return weight * self.word_prior.log_ratios(self.knowledge, ids[:, 0]).to(self.device)
 
     def prepare_inputs_for_generation(self, input_ids: Tensor, **kwargs: Any) -> dict[str, Any]:
         """A token is nudged only until the caption has it, or it would be repeated."""

@@ -10,6 +10,9 @@ class HAAVConfig(CaptionerConfig):
     """`CaptionerConfig`, and what is HAAV's own. The preset `haav-paper` has the paper's values.
 
     Args:
+        view_encoding: `shared` encodes each view apart with one encoder, `unshared` with one each, and
+            `concatenated` reads them as one sequence.
+        view_aggregation: How the decoder merges the views: `attention`, `mean`, `max` or `gate`.
         channel_dropout: On the elements of each projected token.
         sequence_dropout: The share of each view's tokens that is hidden.
         view_dropout: The chance that the decoder does without a view for one batch.
@@ -18,6 +21,8 @@ class HAAVConfig(CaptionerConfig):
 
     model_type = "haav"
 
+    view_encoding: str = "shared"
+    view_aggregation: str = "attention"
     channel_dropout: float = 0.2
     sequence_dropout: float = 0.1
     view_dropout: float = 0.1
@@ -28,6 +33,8 @@ class HAAVConfig(CaptionerConfig):
 
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)
+        self.check_choice("view_encoding", "shared", "unshared", "concatenated")
+        self.check_choice("view_aggregation", "attention", "mean", "max", "gate")
         if (
             self.contrastive_weight < 0
             or self.contrastive_temperature <= 0

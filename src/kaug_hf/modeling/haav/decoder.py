@@ -7,6 +7,7 @@ from transformers import Cache
 
 from kaug_hf.modeling.haav.config import HAAVConfig
 from kaug_hf.modeling.layers.attention import CausalAttention, CrossAttention, KeyValues, SetAttention
+from kaug_hf.modeling.layers.gates import GatedSum, Pooling
 from kaug_hf.modeling.layers.sublayers import FeedForward
 
 
@@ -17,7 +18,13 @@ class HierarchicalLayer(nn.Module):
         self.self_attention = CausalAttention(spec, index)
         self.cross_attention = CrossAttention(spec)
         self.level_attention = SetAttention(spec) if config.encoder_layers > 1 else None
-        self.view_attention = SetAttention(spec)
+        self.view_attention: nn.Module
+        if config.view_aggregation == "attention":
+            self.view_attention = SetAttention(spec)
+        elif config.view_aggregation == "gate":
+            self.view_attention = GatedSum(spec, 1)
+        else:
+            self.view_attention = Pooling(use_max=config.view_aggregation == "max")
         self.feed_forward = FeedForward(spec)
 
     def forward(

@@ -44,7 +44,13 @@ class ViewEncoder(nn.Module):
                 for name, size in config.view_sizes.items()
             }
         )
-        self.transformer = MemoryEncoder(config.layer_spec, config.encoder_layers, config.memory_slots)
+        self.encoding = config.view_encoding
+        shape = config.layer_spec, config.encoder_layers, config.memory_slots
+        self.transformer = (
+            nn.ModuleDict({name: MemoryEncoder(*shape) for name in self.projections})
+            if self.encoding == "unshared"
+            else MemoryEncoder(*shape)
+        )
 
     def forward(self, features: dict[str, Tensor]) -> EncodedViews:
         views = {
@@ -54,7 +60,15 @@ class ViewEncoder(nn.Module):
         }
         states, mask = (torch.cat(parts, 1) for parts in zip(*views.values(), strict=True))
         lengths = {name: tokens.shape[1] for name, (tokens, _) in views.items()}
-        return EncodedViews(self.transformer(states, mask, list(lengths.values())), mask, lengths)
+        if isinstance(self.transformer, nn.ModuleDict):
+            levels = torch.cat(
+                [self.transformer[name](*view, [lengths[name]]) for name, view in views.items()], 2
+            )
+        else:
+            levels = self.transformer(
+                states, mask, list(lengths.values()) if self.encoding == "shared" else [mask.shape[1]]
+            )
+        return EncodedViews(levels, mask, lengths)
 
     def _embed(self, name: str, vectors: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """One view's tokens and mask, led by a [CLS] that is the mean of the real tokens."""

@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn import functional as F
 from transformers import initialization as init
 
 from kaug_hf.knowledge.retriever import Retriever
+from kaug_hf.modeling.captioner.detector import Detector
 from kaug_hf.modeling.captioner.features import Features
-from kaug_hf.modeling.captioner.model import CaptionerModel
+from kaug_hf.modeling.captioner.model import CaptionerModel, EncodedImages
 from kaug_hf.modeling.haav.config import HAAVConfig
 from kaug_hf.modeling.haav.contrastive import UNKNOWN_IMAGE, MomentumContrast
 from kaug_hf.modeling.haav.decoder import HierarchicalLayer
 from kaug_hf.modeling.haav.encoder import ViewEncoder
-from kaug_hf.modeling.layers.decoder import Memory
 from kaug_hf.modeling.layers.dropout import drop_some
 
 
@@ -25,18 +25,18 @@ class HAAVModel(CaptionerModel):
     """Encodes each view of an image separately, and weighs the views anew for every word."""
 
     config_class = HAAVConfig
-    _no_split_modules = ["ViewEncoder", "Decoder", "MomentumContrast", "Retriever"]
+    _no_split_modules = ["ViewEncoder", "Decoder", "MomentumContrast", "Retriever", "Detector"]
 
-    def __init__(self, config: HAAVConfig, retriever: Retriever | None = None) -> None:
-        super().__init__(config, retriever)
+    def __init__(
+        self, config: HAAVConfig, retriever: Retriever | None = None, detector: Detector | None = None
+    ) -> None:
+        super().__init__(config, retriever, detector)
         self.view_encoder = ViewEncoder(config)
-        self.decoder = self.make_decoder(HierarchicalLayer, config.position_scale)
+        self.decoder = self.make_decoder(HierarchicalLayer)
         self.contrast = MomentumContrast(config) if config.contrastive_weight else None
         self.post_init()
 
-    def encode(
-        self, views: Features, image_ids: Sequence[str] | None, scored: bool
-    ) -> tuple[Memory, Tensor | None]:
+    def encode(self, views: Features, image_ids: Sequence[str] | None, scored: bool) -> EncodedImages:
         encoded = self.view_encoder(views)
         loss = None
         if scored and self.contrast is not None:
@@ -47,7 +47,10 @@ class HAAVModel(CaptionerModel):
         if self.training and self.config.view_dropout:
             kept = drop_some(torch.ones(len(encoded.lengths), dtype=torch.bool), self.config.view_dropout)
             encoded = encoded.select([name for name, keep in zip(encoded.lengths, kept, strict=True) if keep])
-        return self.decoder.remember(*encoded), loss
+        levels, mask, lengths = encoded
+        if self.config.view_encoding == "concatenated":
+            lengths = {"all": mask.shape[1]}
+        return EncodedImages(levels, mask, lengths, loss)
 
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, MomentumContrast):

@@ -6,8 +6,6 @@ from typing import Any
 from kaug_hf.errors import InputError
 from kaug_hf.modeling.captioner.config import IMAGE_VIEW, CaptionerConfig
 
-CONDITIONINGS = ("fc", "token")
-
 
 class XmodalCtxConfig(CaptionerConfig):
     """`CaptionerConfig`, and what is Xmodal-Ctx's own. The preset `xmodal-ctx-paper` has the paper's values.
@@ -24,7 +22,7 @@ class XmodalCtxConfig(CaptionerConfig):
         default_factory=lambda: {
             "grid": {"side": 7},
             "image": {},
-            "text_whole": {"k": 12},
+            "text_whole": {"k": 16},
             "text_five": {"k": 3},
         }
     )
@@ -34,9 +32,6 @@ class XmodalCtxConfig(CaptionerConfig):
 
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)
-        if self.conditioning not in CONDITIONINGS:
-            raise InputError(
-                f"unknown conditioning {self.conditioning!r}; choose {' or '.join(CONDITIONINGS)}"
-            )
+        self.check_choice("conditioning", "fc", "token")
         if self.conditioning == "fc" and set(self.views) == {IMAGE_VIEW}:
             raise InputError("the image view only conditions other views; add one, such as grid")

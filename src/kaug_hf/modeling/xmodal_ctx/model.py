@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-from torch import Tensor
-
 from kaug_hf.knowledge.retriever import Retriever
+from kaug_hf.modeling.captioner.detector import Detector
 from kaug_hf.modeling.captioner.features import Features
-from kaug_hf.modeling.captioner.model import CaptionerModel
-from kaug_hf.modeling.layers.decoder import Memory
+from kaug_hf.modeling.captioner.model import CaptionerModel, EncodedImages
 from kaug_hf.modeling.xmodal_ctx.config import XmodalCtxConfig
 from kaug_hf.modeling.xmodal_ctx.decoder import MeshedLayer
 from kaug_hf.modeling.xmodal_ctx.encoder import ContextEncoder
@@ -17,16 +15,16 @@ class XmodalCtxModel(CaptionerModel):
     """The meshed-memory transformer, reading retrieved text beside its objects or grid cells."""
 
     config_class = XmodalCtxConfig
-    _no_split_modules = ["ContextEncoder", "Decoder", "Retriever"]
+    _no_split_modules = ["ContextEncoder", "Decoder", "Retriever", "Detector"]
 
-    def __init__(self, config: XmodalCtxConfig, retriever: Retriever | None = None) -> None:
-        super().__init__(config, retriever)
+    def __init__(
+        self, config: XmodalCtxConfig, retriever: Retriever | None = None, detector: Detector | None = None
+    ) -> None:
+        super().__init__(config, retriever, detector)
         self.view_encoder = ContextEncoder(config)
-        self.decoder = self.make_decoder(MeshedLayer, position_scale=1.0)
+        self.decoder = self.make_decoder(MeshedLayer)
         self.post_init()
 
-    def encode(
-        self, views: Features, image_ids: Sequence[str] | None, scored: bool
-    ) -> tuple[Memory, Tensor | None]:
+    def encode(self, views: Features, image_ids: Sequence[str] | None, scored: bool) -> EncodedImages:
         levels, mask = self.view_encoder(views)
-        return self.decoder.remember(levels, mask, {"all": mask.shape[1]}), None
+        return EncodedImages(levels, mask, {"all": mask.shape[1]})

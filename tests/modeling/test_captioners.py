@@ -15,10 +15,11 @@ PAPER_STYLE = {"encoder_layers": 2, "norm_first": False}
 LONG = {"max_new_tokens": 8, "min_new_tokens": 4}
 
 
-@pytest.fixture(scope="module", params=[{}, PAPER_STYLE], ids=["default", "paper-style"])
+@pytest.fixture(scope="module", params=["haav", "haav paper-style", "xmodal_ctx", "xmodal_ctx paper-style"])
 def captioner(request, siglip):
+    family, _, style = request.param.partition(" ")
     # Untied, since a random tied model only repeats its input.
-    return captioners.haav(siglip, tie_word_embeddings=False, **request.param)
+    return getattr(captioners, family)(siglip, tie_word_embeddings=False, **(PAPER_STYLE if style else {}))
 
 
 @pytest.mark.parametrize(
@@ -112,13 +113,13 @@ def test_padding_is_ignored_in_any_view():
 def test_view_dropout_leaves_a_view(siglip):
     model, processor = captioners.haav(siglip, view_dropout=0.7)
     views = model.read_views(processor(captioners.photos(2)).pixel_values)
-    counts = {len(model.train().encode(views, None, False)[0].views) for _ in range(40)}
+    counts = {len(model.train().encode(views, None, False).lengths) for _ in range(40)}
     assert min(counts) == 1 < max(counts)
-    assert len(model.eval().encode(views, None, False)[0].views) == 4
+    assert len(model.eval().encode(views, None, False).lengths) == 4
 
 
-def test_view_weights_sum_to_one(captioner):
-    model, processor = captioner
+def test_view_weights_sum_to_one(siglip):
+    model, processor = captioners.haav(siglip)
     inputs = processor(captioners.photos(2))
     steps = model.generate(
         **inputs, output_attentions=True, return_dict_in_generate=True, **LONG
