@@ -101,9 +101,8 @@ def main() -> None:
             )
         for images in (4, 16):
             rate = self_critical_rate(dtype, images)
-            print(
-                f"self-critical, {dtype}, batch {images}: {rate:.1f} images/s, {rate / AUTHORS_SELF_CRITICAL / scale:.1f}x"
-            )
+            ratio = rate / AUTHORS_SELF_CRITICAL / scale
+            print(f"self-critical, {dtype}, batch {images}: {rate:.1f} images/s, {ratio:.1f}x")
 
 
 if __name__ == "__main__":

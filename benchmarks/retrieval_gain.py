@@ -60,7 +60,7 @@ class Run:
 
     @torch.no_grad()
     def view_weights(self, noisy: str | None) -> dict[str, float]:
-        """Each view's mean weight over the first 50 photos' reference words, with one view drowned in noise."""
+        """Each view's mean weight over 50 photos' reference words, with one view drowned in noise."""
         views = self.model.read_views(features=next(self.batches()))
         if noisy:
             noise = torch.randn(views[noisy].shape, generator=torch.Generator().manual_seed(0))
@@ -102,9 +102,8 @@ def main(
         difference = own - scores["Retrieval on"]
         low, high = np.percentile(difference[draws].mean(1), [2.5, 97.5])
         cut = np.mean(list(map(ends_mid_phrase, systems[name])))
-        print(
-            f"| {name} | {own.mean():.1f} | {difference.mean():+.1f} ({low:+.1f} to {high:+.1f}) | {cut:.1%} |"
-        )
+        change = f"{difference.mean():+.1f} ({low:+.1f} to {high:+.1f})"
+        print(f"| {name} | {own.mean():.1f} | {change} | {cut:.1%} |")
 
 
 if __name__ == "__main__":

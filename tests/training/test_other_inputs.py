@@ -122,7 +122,9 @@ def test_captions_are_found_by_their_photos(run, siglip, tmp_path, monkeypatch):
     tiny.save_photos(tmp_path / "others", range(100, 130))
     calibrated = build_store(["sky"], siglip, background=tmp_path / "others").calibration
     monkeypatch.setattr(
-        prepare, "build_store", lambda *args, **options: build_store(*args, **options, background=calibrated)
+        prepare,
+        "build_store",
+        lambda *args, **options: build_store(*args, **{**options, "background": calibrated}),
     )
     (tmp_path / "recipe.json").write_text('{"store_keys": "image"}')
     folder = run(recipe=str(tmp_path / "recipe.json")).folder

@@ -126,6 +126,6 @@ def _captions(split: Any) -> Iterator[str]:
 def _family(model_type: Any, source: str) -> Any:
     if model_type not in CONFIG_MAPPING or not issubclass(CONFIG_MAPPING[model_type], CaptionerConfig):
         raise InputError(
-            f"{source} has model_type {model_type}, which `kaug train` cannot train; use --model haav or xmodal-ctx"
+            f"{source} has model_type {model_type}, which cannot be trained; use --model haav or xmodal-ctx"
         )
     return CONFIG_MAPPING[model_type]

@@ -205,7 +205,7 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
             label_weights: A factor on each label's loss.
             image_ids: Keep an image from retrieving its own captions, and from being its own negative.
             unlabelled: The last this many images have no text, and feed only the encoder's own loss.
-            word_bias: Added to the logits, (rows, [words,] vocabulary). `generate` passes the word prior here.
+            word_bias: Added to the logits, (rows, [words,] vocabulary); in `generate`, the word prior.
         """
         encoder_loss = None
         if encoder_outputs is None:

@@ -28,7 +28,7 @@ class XmodalCtxConfig(CaptionerConfig):
     )
     encoder_layers: int = 2
     conditioning: str = "fc"
-    channel_dropout: float = 0.1
+    channel_dropout: float = 0.2
 
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)
