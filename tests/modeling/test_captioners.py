@@ -8,6 +8,7 @@ from transformers import AutoModel, AutoProcessor, pipeline
 from kaug_hf import HAAVConfig, HAAVModel
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.build import build_store
+from kaug_hf.knowledge.calibration import Calibration
 from kaug_hf.knowledge.entry import Entry
 from kaug_hf.knowledge.store import KnowledgeStore
 
@@ -161,6 +162,22 @@ def test_the_store_shapes_the_output_and_can_be_swapped_or_removed(siglip):
     assert all(each.isfinite().all() for each in logits)
     assert not torch.allclose(logits[0], logits[1])
     assert not torch.allclose(logits[1], logits[2])
+
+
+@pytest.mark.parametrize(("trained_on", "swapped_in"), [(0, 1), (None, 1), (0, None)])
+def test_a_swapped_store_is_centred_like_the_one_trained_on(siglip, trained_on, swapped_in):
+    def store(texts, seed):
+        means = torch.randn(3, 32, generator=torch.Generator().manual_seed(seed or 0)) / 10
+        return build_store(
+            texts, siglip, background=None if seed is None else Calibration(means[:2], means[2])
+        )
+
+    model = HAAVModel.from_encoder(siglip, **captioners.SIZES)
+    model.set_knowledge(store(["old"], trained_on))
+    model.set_knowledge(store(captioners.SENTENCES, swapped_in))
+    torch.testing.assert_close(
+        model.knowledge.keys, store(captioners.SENTENCES, trained_on).keys, atol=2e-3, rtol=0
+    )
 
 
 @pytest.mark.parametrize("tied", [True, False])

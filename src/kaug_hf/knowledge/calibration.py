@@ -45,6 +45,14 @@ class Calibration:
             chunk.copy_(normalize(chunk.float() - self.text_mean, dim=-1))
         return embeddings
 
+    def restore_texts_(self, keys: torch.Tensor) -> torch.Tensor:
+        """Undo `centre_texts_`: step from the mean along each key, as far as the unit sphere."""
+        for chunk in keys.split(8192):
+            along = chunk.float() @ self.text_mean
+            distance = (along.square() + 1 - self.text_mean.square().sum()).sqrt() - along
+            chunk.copy_(self.text_mean + distance[:, None] * chunk)
+        return keys
+
     def photo_scores(self, queries: torch.Tensor, photos: torch.Tensor, owners: torch.Tensor) -> torch.Tensor:
         """Scores [queries, owners] of centred queries against the mean of each owner's photos."""
         counts = owners.bincount()

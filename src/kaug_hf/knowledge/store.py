@@ -108,6 +108,17 @@ class KnowledgeStore:
         """The entries' half-precision text embeddings, [*ids.shape, dim]; zeros where an id is -1."""
         return self._keys_on(ids.device)[ids] * (ids >= 0)[..., None]
 
+    def centred_like(self, other: Calibration | None) -> Self:
+        """The same entries, with their text embeddings centred as another store's are."""
+        own = self.calibration
+        means = [one.text_mean if one else torch.zeros(self.keys.shape[1]) for one in (own, other)]
+        if (known := own or other) is None or torch.equal(*means):
+            return self
+        calibration = Calibration(known.image_means, means[1])
+        keys = calibration.centre_texts_(own.restore_texts_(self.keys.clone()) if own else self.keys.clone())
+        index = ApproximateIndex.build(keys) if self.index else None
+        return type(self)(self.table, keys, self.encoder, self.photos, calibration, index)
+
     def check_encoder(self, encoder: str) -> None:
         if encoder != self.encoder:
             raise InputError(

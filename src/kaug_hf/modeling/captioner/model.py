@@ -15,8 +15,10 @@ from transformers.utils import ModelOutput
 
 from kaug_hf.errors import InputError
 from kaug_hf.hub.files import fetch
+from kaug_hf.knowledge.calibration import Calibration
 from kaug_hf.knowledge.encoders import DEFAULT_ENCODER
 from kaug_hf.knowledge.retriever import Retriever
+from kaug_hf.knowledge.store import KnowledgeStore
 from kaug_hf.modeling.base import KnowledgeModel
 from kaug_hf.modeling.captioner.config import CaptionerConfig
 from kaug_hf.modeling.captioner.detector import Detector
@@ -70,6 +72,7 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
         self.detector = detector
         self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
         self.word_prior: WordPrior | None = None
+        self._calibrations: list[Calibration | None] = []  # its first store's, once it has had one
 
     @classmethod
     def from_encoder(
@@ -102,6 +105,13 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
     def encode(self, views: Features, image_ids: Sequence[str] | None, scored: bool) -> EncodedImages:
         """The encoder's output and, if `scored`, any loss that the encoder adds."""
         raise NotImplementedError
+
+    def set_knowledge(self, store: KnowledgeStore | str | Path | None) -> None:
+        """The model learnt to read embeddings centred as its first store's, so later stores follow."""
+        super().set_knowledge(store)
+        if self.knowledge is not None:
+            self._calibrations = self._calibrations or [self.knowledge.calibration]
+            self.knowledge = self.knowledge.centred_like(self._calibrations[0])
 
     def set_tokenizer(self, tokenizer: Any) -> None:
         """Let `generate` read the retrieved texts' words, for `config.word_prior_weight`."""
