@@ -40,10 +40,11 @@ def test_tokens_after_the_end_change_nothing():
 @pytest.fixture(params=["haav", "xmodal_ctx"])
 def policy(request, siglip):
     settings = {
-        "label_smoothing": 0,
+        "label_smoothing": 0.1,
         "contrastive_weight": 0,
         "tie_word_embeddings": False,
         **captioners.NO_DROPOUT,
+        "word_dropout": 0.5,
     }
     model, processor = getattr(captioners, request.param)(siglip, **settings)
     model.set_tokenizer(processor.tokenizer)

@@ -64,7 +64,7 @@ def self_critical_inputs(
 
 def score_candidates(
     sequences: Tensor, tokenizer: Any, reward: CiderReward, references: Sequence[Sequence[str]]
-) -> dict[str, Tensor]:
+) -> dict[str, Any]:
     """`labels`, and `label_weights` that make the loss the mean of -advantage × mean log-probability."""
     words = sequences[:, 1:]
     ends = words == tokenizer.eos_token_id
@@ -75,4 +75,4 @@ def score_candidates(
     advantages = (rewards[:, :, None] - rewards[:, None]).sum(2) / (rewards.shape[1] - 1)
     lengths = real.sum(1, keepdim=True)
     weights = advantages.view(-1, 1) * real * lengths.float().mean() / lengths
-    return {"labels": words.masked_fill(~real, IGNORE), "label_weights": weights}
+    return {"labels": words.masked_fill(~real, IGNORE), "label_weights": weights, "regularize": False}

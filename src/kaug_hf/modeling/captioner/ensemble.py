@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import Cache, GenerationMixin, PreTrainedModel
+from transformers import Cache, PreTrainedModel
 
 from kaug_hf.errors import InputError
+from kaug_hf.modeling.captioner.decoding import SharedMemoryDecoding
 from kaug_hf.modeling.captioner.model import CaptionerModel, CaptionerOutput
 
 
@@ -26,7 +27,7 @@ class _MemberCache:
         return self.cache.get_seq_length(self.first_layer)
 
 
-class CaptionerEnsemble(PreTrainedModel, GenerationMixin):
+class CaptionerEnsemble(PreTrainedModel, SharedMemoryDecoding):
     """For `generate` only. The members may be of different families, but share a tokenizer and processor."""
 
     main_input_name = CaptionerModel.main_input_name
@@ -63,7 +64,7 @@ class CaptionerEnsemble(PreTrainedModel, GenerationMixin):
                 decoder_input_ids=decoder_input_ids,
                 decoder_attention_mask=decoder_attention_mask,
                 encoder_outputs=memory,
-                word_bias=None if word_bias is None else word_bias[:, index],
+                word_bias=None if word_bias is None else word_bias[:, index, None],
                 cache=None if cache is None else _MemberCache(cache, first_layer),
             )
             log_probs.append(output.logits.float().log_softmax(-1))
@@ -80,29 +81,16 @@ class CaptionerEnsemble(PreTrainedModel, GenerationMixin):
             member._prepare_model_inputs(inputs, bos_token_id, dict(model_kwargs)) for member in members
         ]
         rows, name, first = prepared[0]
-        no_bias = torch.zeros(len(rows), self.config.vocab_size, device=rows.device)
+        no_bias = torch.zeros(len(rows), 1, self.config.vocab_size, device=rows.device)
         return (
             rows,
             name,
             {
                 **first,
                 "encoder_outputs": [own["encoder_outputs"] for *_, own in prepared],
-                "word_bias": torch.stack([own.get("word_bias", no_bias) for *_, own in prepared], 1),
+                "word_bias": torch.cat([own.get("word_bias", no_bias) for *_, own in prepared], 1),
             },
         )
-
-    def prepare_inputs_for_generation(
-        self, input_ids: Tensor, word_bias: Tensor, **kwargs: Any
-    ) -> dict[str, Any]:
-        written = input_ids[:, None].expand(-1, len(self.members), -1)
-        return super().prepare_inputs_for_generation(
-            input_ids, word_bias=word_bias.scatter(2, written, 0), **kwargs
-        )
-
-    def _expand_inputs_for_generation(
-        self, expand_size: int = 1, is_encoder_decoder: bool = False, **kwargs: Any
-    ) -> tuple[Tensor, dict[str, Any]]:
-        return super()._expand_inputs_for_generation(expand_size, False, **kwargs)
 
     def save_pretrained(self, *args: Any, **kwargs: Any) -> None:
         raise InputError("an ensemble is not saved; keep its members, and load them together")

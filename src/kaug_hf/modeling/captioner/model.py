@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import Cache, GenerationMixin
+from transformers import Cache
 from transformers import initialization as init
 from transformers.utils import ModelOutput
 
@@ -21,6 +21,7 @@ from kaug_hf.knowledge.retriever import Retriever
 from kaug_hf.knowledge.store import KnowledgeStore
 from kaug_hf.modeling.base import KnowledgeModel
 from kaug_hf.modeling.captioner.config import CaptionerConfig
+from kaug_hf.modeling.captioner.decoding import SharedMemoryDecoding
 from kaug_hf.modeling.captioner.detector import Detector
 from kaug_hf.modeling.captioner.features import Features, complete, detected_view, retrieved_ids, visual_views
 from kaug_hf.modeling.captioner.word_prior import WordPrior
@@ -54,7 +55,7 @@ class EncodedImages(NamedTuple):
     loss: Tensor | None = None
 
 
-class CaptionerModel(KnowledgeModel, GenerationMixin):
+class CaptionerModel(KnowledgeModel, SharedMemoryDecoding):
     main_input_name = "pixel_values"
     input_modalities = ("image", "text")
     accepts_loss_kwargs = True
@@ -199,6 +200,7 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
         image_ids: Sequence[str] | None = None,
         detector_pixel_values: Tensor | None = None,
         unlabelled: int = 0,
+        regularize: bool = True,
         encoder_outputs: Memory | None = None,
         word_bias: Tensor | None = None,
         cache: Cache | None = None,
@@ -215,7 +217,8 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
             label_weights: A factor on each label's loss.
             image_ids: Keep an image from retrieving its own captions, and from being its own negative.
             unlabelled: The last this many images have no text, and feed only the encoder's own loss.
-            word_bias: Added to the logits, (rows, [words,] vocabulary); in `generate`, the word prior.
+            regularize: Without it, `labels` get no smoothing or word dropout.
+            word_bias: Added to the logits, (rows, words or 1, vocabulary); in `generate`, the word prior.
         """
         encoder_loss = None
         if encoder_outputs is None:
@@ -227,6 +230,9 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
             encoder_outputs = self.decoder.remember(levels[:, :captioned], mask[:captioned], lengths)
         past = getattr(cache, "self_attention_cache", cache)  # the memory already holds the other half
         input_ids, positions = self._decoder_inputs(decoder_input_ids, decoder_attention_mask, labels, past)
+        if self.training and regularize and labels is not None and self.config.word_dropout:
+            dropped = torch.rand(input_ids.shape, device=input_ids.device) < self.config.word_dropout
+            input_ids = input_ids.masked_fill(dropped & (positions > 0), self.config.unk_token_id)
         if len(input_ids) % encoder_outputs.images:
             raise InputError(
                 f"{len(input_ids)} rows of text do not divide among {encoder_outputs.images} images"
@@ -234,7 +240,7 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
         states, layer_inputs, view_weights = self.decoder(input_ids, positions, encoder_outputs, past)
         logits = self.lm_head(states)
         if word_bias is not None:
-            logits = logits + word_bias.view(len(logits), -1, logits.shape[-1])
+            logits = logits + word_bias
 
         loss = caption_loss = None
         if labels is not None:
@@ -243,7 +249,7 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
                 logits.flatten(0, 1).float(),
                 labels.flatten(),
                 reduction="none",
-                label_smoothing=self.config.label_smoothing,
+                label_smoothing=self.config.label_smoothing * regularize,
             )
             caption_loss = (
                 losses if label_weights is None else losses * label_weights.flatten()
@@ -278,27 +284,7 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
         else:
             past = 0 if cache is None else cache.get_seq_length()
             positions = past + torch.arange(input_ids.shape[1], device=input_ids.device)[None]
-        if self.training and labels is not None and config.word_dropout:
-            dropped = (torch.rand(input_ids.shape, device=input_ids.device) < config.word_dropout) & (
-                positions > 0
-            )
-            input_ids = input_ids.masked_fill(dropped, config.unk_token_id)
         return input_ids, positions
-
-    def _prepare_model_inputs(
-        self, inputs: Tensor | None, bos_token_id: Tensor | None, model_kwargs: dict[str, Any]
-    ) -> tuple[Tensor, str, dict[str, Any]]:
-        """Encode here: `generate` expects one input tensor, and `features` is a dict of them."""
-        pixel_values = model_kwargs.pop("pixel_values", inputs)
-        features, image_ids = model_kwargs.pop("features", None), model_kwargs.pop("image_ids", None)
-        detector_pixels = model_kwargs.pop("detector_pixel_values", None)
-        if model_kwargs.get("encoder_outputs") is None:
-            views = self.read_views(pixel_values, features, image_ids, detector_pixels)
-            model_kwargs["encoder_outputs"] = self.decoder.remember(*self.encode(views, image_ids, False)[:3])
-            if (bias := self.word_bias(views)) is not None:
-                model_kwargs.setdefault("word_bias", bias)
-        rows = torch.empty(model_kwargs["encoder_outputs"].images, 0, dtype=torch.long, device=self.device)
-        return rows, self.main_input_name, model_kwargs
 
     def word_bias(self, views: Features) -> Tensor | None:
         """The word prior's nudge for each image: (images, vocabulary)."""
@@ -306,22 +292,6 @@ class CaptionerModel(KnowledgeModel, GenerationMixin):
         if not (weight and ids is not None and self.word_prior and self.knowledge):
             return None
         return weight * self.word_prior.log_ratios(self.knowledge, ids[:, 0]).to(self.device)
-
-    def prepare_inputs_for_generation(self, input_ids: Tensor, **kwargs: Any) -> dict[str, Any]:
-        """A token is nudged only until the caption has it, or it would be repeated."""
-        if kwargs.get("word_bias") is not None:
-            kwargs["word_bias"] = kwargs["word_bias"].scatter(1, input_ids, 0)
-        return super().prepare_inputs_for_generation(input_ids, **kwargs)
-
-    def _expand_inputs_for_generation(
-        self, expand_size: int = 1, is_encoder_decoder: bool = False, **kwargs: Any
-    ) -> tuple[Tensor, dict[str, Any]]:
-        """Repeat the text for each beam, but not the memory."""
-        return super()._expand_inputs_for_generation(expand_size, False, **kwargs)
-
-    def create_masks_for_generate(self, attention_mask: Tensor | None = None, **kwargs: Any) -> Tensor | None:
-        """With a static cache, `generate` would otherwise expand the mask that positions are read from."""
-        return attention_mask
 
     @torch.no_grad()
     def fit_features(self, features: Mapping[str, Tensor]) -> None:
