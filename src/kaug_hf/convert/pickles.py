@@ -44,6 +44,7 @@ class _InertUnpickler(pickle.Unpickler):
 def read_weights(path: Path) -> dict[str, torch.Tensor]:
     """The model's tensors in a `.pth` or safetensors file, without the optimiser or RNG states."""
     _check_file(path)
+    content: Any
     try:
         if path.suffix == ".safetensors":
             content = load_file(path)

@@ -32,7 +32,7 @@ class FeatureFiles:
                 file = require("h5py", "hdf5").File(path, "r")
             except OSError as error:
                 raise InputError(f"{path} is missing or not an HDF5 file; check the path") from error
-            item = next(iter(file.values()), {})
+            item: Any = next(iter(file.values()), {})
             is_vector = len(getattr(item, "shape", ())) == 1
             found = (
                 {"image": ""} if is_vector else {view: f"/{at}" for at, view in _PLACES.items() if at in item}

@@ -8,6 +8,10 @@ from transformers import GenerationMixin
 
 
 class SharedMemoryDecoding(GenerationMixin):
+    @classmethod
+    def can_generate(cls) -> bool:
+        return True
+
     def _prepare_model_inputs(
         self, inputs: Tensor | None, bos_token_id: Tensor | None, model_kwargs: dict[str, Any]
     ) -> tuple[Tensor, str, dict[str, Any]]:
