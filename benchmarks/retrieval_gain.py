@@ -33,7 +33,7 @@ class Run:
         )
         if store:
             self.model.set_knowledge(store)
-        refuse_leak(self.model.knowledge, split["image_id"])
+        refuse_leak(self.model.knowledge, dict(zip(split["image_id"], split["captions"], strict=True)))
         cache = FeatureCache(cache_dir / "features", self.model, self.processor, CPU)
         self.examples = CachedCaptions(split, cache)
         self.examples.retrieve(cache)

@@ -9,9 +9,12 @@ import tiny
 import torch
 from transformers import AutoModel, pipeline
 
-from kaug_hf import InputError, KnowledgeStore, build_store
+from kaug_hf import Entry, InputError, KnowledgeStore, build_store
+from kaug_hf.data.captions import load_captions
 from kaug_hf.data.feature_files import FeatureFiles
 from kaug_hf.training import prepare
+from kaug_hf.training.cache import FeatureCache
+from kaug_hf.training.data import CachedCaptions
 from kaug_hf.training.run import train
 
 h5py = pytest.importorskip("h5py")
@@ -108,6 +111,7 @@ def test_unlabelled_photos_feed_the_queue(run, kaug, tmp_path):
     assert AutoModel.from_pretrained(folder).contrast.enqueued == 2 * (5 + 5) * 4
     command = ("evaluate", "--benchmark", "captions", "--dataset", tmp_path / "photos", "--model", folder)
     assert "the store holds captions of 10 evaluated" in kaug(*command)[2]
+    assert json.loads(kaug(*command, "--split", "validation", "--json")[1])["images"] == 2
 
 
 def test_unlabelled_images_leave_the_caption_loss_alone(siglip):
@@ -133,3 +137,24 @@ def test_captions_are_found_by_their_photos(run, siglip, tmp_path, monkeypatch):
     query = model.retriever(model.retriever.pixels([tmp_path / "photos" / image_id])).queries[:, 0]
     assert store.search(query, 1).ids.item() == row
     assert store.search(query, 1, [image_id]).ids.item() != row
+
+
+def test_moved_photos_do_not_retrieve_their_own_captions(siglip, tmp_path):
+    model, processor = captioners.haav(siglip, views={"text_whole": {"k": 12}})
+    entries = [
+        Entry(text, "caption", source_image=f"old/{i}.png") for i, text in enumerate(captioners.SENTENCES)
+    ]
+    model.set_knowledge(build_store(entries, siglip))
+    split = load_captions(captioners.save_dataset(tmp_path / "new", captioners.SENTENCES), False)["train"]
+    cache = FeatureCache(tmp_path / "cache", model, processor)
+    examples = CachedCaptions(split, cache)
+    examples.retrieve(cache, split["image_id"])
+    for example in (examples[i] for i in range(12)):
+        found = {model.knowledge.texts[i] for i in example["features"]["text_whole_ids"][0] if i >= 0}
+        assert found == set(captioners.SENTENCES) - set(example["captions"])
+
+
+def test_a_file_never_replaces_what_the_retriever_makes(run, tmp_path):
+    file = write(tmp_path / "vis_ctx.hdf5", {f"{i}/grid_features": np.ones((9, 32)) for i in range(12)})
+    with pytest.raises(InputError, match=r"no view from vis_ctx\.hdf5"):
+        run(features=[file])

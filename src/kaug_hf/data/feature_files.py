@@ -1,7 +1,7 @@
 """Precomputed views, in the HDF5 layouts of the HAAV and Xmodal-Ctx authors."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ class FeatureFiles:
     def __init__(self, paths: Iterable[str | Path]) -> None:
         self.paths = [Path(path).resolve() for path in paths]
         self._places: dict[str, tuple[Any, str]] = {}
+        self._owners: dict[str, str] = {}
         for path in self.paths:
             try:
                 file = require("h5py", "hdf5").File(path, "r")
@@ -51,12 +52,24 @@ class FeatureFiles:
     def views(self) -> set[str]:
         return set(self._places)
 
+    def check_used(self, views: Collection[str]) -> None:
+        """Refuse a file that holds none of the views that a model takes from files."""
+        used = {file.filename for view, (file, _) in self._places.items() if view in views}
+        if unused := [path for path in self.paths if str(path) not in used]:
+            raise InputError(
+                f"the model takes no view from {unused[0].name}, as it needs {', '.join(views) or 'only photos'}; "
+                "leave the file out, or choose other views"
+            )
+
     def read(self, image_id: str, views: Mapping[str, Mapping[str, int]]) -> dict[str, torch.Tensor]:
         """One image's share of a config's `views`, in shapes that stack into a batch."""
         features = {}
         for view in self.views & set(views):
             file, place = self._places[view]
-            vectors = torch.as_tensor(file[_key(file, image_id) + place][()]).float()
+            key = _key(file, image_id)
+            if self._owners.setdefault(key, image_id) != image_id:
+                raise InputError(f"{self._owners[key]} and {image_id} share the features {key}; rename one")
+            vectors = torch.as_tensor(file[key + place][()]).float()
             if view == "objects":
                 count = views[view].get("count", MAX_OBJECTS)
                 vectors = torch.nn.functional.pad(vectors[:count], (0, 0, 0, max(0, count - len(vectors))))

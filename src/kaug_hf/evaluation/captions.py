@@ -31,6 +31,8 @@ def evaluate_captions(
 ) -> dict[str, Any]:
     """Caption one split, by default the most held-out, and score it.
 
+    Asked for a `validation` split that the dataset lacks, it makes the one that training made.
+
     Args:
         features: HDF5 files with views of the images. A model with no retriever needs no photos.
     """
@@ -39,14 +41,18 @@ def evaluate_captions(
         raise InputError("KAug reads photos, not precomputed features; leave out --features")
     split, rows = _read(dataset, split, needs_photos=not files or model.config.retriever_config is not None)
     for member in getattr(model, "members", [model]):
-        refuse_leak(member.knowledge, (row["image_id"] for row in rows))
+        refuse_leak(member.knowledge, {row["image_id"]: row["captions"] for row in rows})
+        if files and member.config.external_views != model.config.external_views:
+            raise InputError("the models read different precomputed views; evaluate them one at a time")
+    if files:
+        files.check_used(model.config.external_views)
     captions: list[str] = []
     remaining = iter(tqdm(rows, desc="Captioning", unit=" images", delay=1))
     while batch := list(islice(remaining, getattr(model, "caption_batch_size", BATCH_SIZE))):
         inputs = dict(prepare(processor, [row["image"] for row in batch])) if "image" in batch[0] else {}
         if files:
             inputs["features"] = default_collate(
-                [files.read(row["image_id"], model.config.views) for row in batch]
+                [files.read(row["image_id"], model.config.external_views) for row in batch]
             )
         captions += [texts[0] for texts in write_texts(model, processor, inputs)]
     return {
@@ -58,7 +64,7 @@ def evaluate_captions(
 
 
 def _read(dataset: str, split: str | None, needs_photos: bool) -> tuple[str, Any]:
-    splits = load_captions(dataset, make_validation=False) if needs_photos else None
+    splits = load_captions(dataset, make_validation=split == "validation") if needs_photos else None
     for name in [split] if split else _HELD_OUT_FIRST:
         if splits is not None:
             rows = splits.get(name)
@@ -66,6 +72,4 @@ def _read(dataset: str, split: str | None, needs_photos: bool) -> tuple[str, Any
             rows = [{"image_id": image, "captions": texts} for image, texts in split_captions(dataset, name)]
         if rows:
             return name, rows
-    raise InputError(
-        f"{dataset} has no {split or 'captioned'} split; choose from {', '.join(_HELD_OUT_FIRST)}"
-    )
+    raise InputError(f"{dataset} has no {split or 'captioned'} split; leave out --split, or give another")

@@ -66,7 +66,7 @@ def answer_questions(
     """The model's answers. With `wrong_knowledge`, each hint is retrieved from another of the photos."""
     check_answers_questions(model)
     photos = list(dict.fromkeys(question.image for question in questions))
-    refuse_leak(model.knowledge, photos)
+    refuse_leak(model.knowledge, dict.fromkeys(photos))
     other = dict(zip(photos, photos[1:] + photos[:1], strict=True))
     if wrong_knowledge and (len(photos) < 2 or model.knowledge is None):
         raise InputError("wrong knowledge needs a store and at least two photos; leave the option out")

@@ -130,20 +130,21 @@ class KnowledgeStore:
         self,
         queries: torch.Tensor,
         k: int,
-        exclude_images: Sequence[str | None] | None = None,
+        exclude_images: Sequence[str | Sequence[str] | None] | None = None,
         exact: bool = False,
     ) -> Hits:
         """The best min(k, len(self)) entries for each query.
 
         Args:
             queries: Unit image embeddings, [images, ..., dim].
-            exclude_images: For each image, its id; entries that describe it are not returned.
+            exclude_images: For each image, its id or ids; entries that describe it are not returned.
             exact: Do not use the approximate index.
         """
         if k < 1:
             raise InputError(f"cannot retrieve {k} entries; ask for at least 1")
         k = min(k, len(self))
-        banned = [self.source_images.get(image or "", []) for image in exclude_images or ()]
+        names = [[image] if isinstance(image, str) else image or () for image in exclude_images or ()]
+        banned = [[row for name in own for row in self.source_images.get(name, ())] for own in names]
         most_banned = max(map(len, banned), default=0)
         with torch.autocast(queries.device.type, enabled=False):
             scores, ids = self._candidates(self._prepare(queries), k + most_banned, exact)

@@ -42,8 +42,8 @@ def fingerprint(settings: Any, tensors: Iterable[Tensor] = ()) -> str:
     return digest.hexdigest()[:32]
 
 
-def image_digest(image: Mapping[str, Any]) -> str:
-    """A hash of the photo's bytes: names and dates may stay the same when a photo changes."""
+def file_digest(image: Mapping[str, Any]) -> str:
+    """A hash of a file's bytes: its name and date may stay the same when it changes."""
     try:
         return hashlib.sha256(image.get("bytes") or Path(image["path"]).read_bytes()).hexdigest()[:32]
     except OSError:
@@ -113,7 +113,7 @@ class FeatureCache:
         """A copy, because casting the model's own would round the weights that it saves."""
         return copy.deepcopy(self.retriever).to(self.device, self.dtype)
 
-    def search(self, files: Sequence[Path], image_ids: Sequence[str]) -> list[Path]:
+    def search(self, files: Sequence[Path], image_ids: Sequence[Sequence[str]]) -> list[Path]:
         """Retrieve for these photos from the model's store, leaving out each one's own captions."""
         store, config = self.model.knowledge, self.model.config
         if store is None:

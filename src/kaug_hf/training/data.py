@@ -1,5 +1,6 @@
 """Training examples. One example is a photo with all its captions, so a batch encodes each photo once."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +15,11 @@ from torch.utils.data import Dataset, default_collate
 from kaug_hf.data.feature_files import FeatureFiles
 from kaug_hf.data.images import find_images
 from kaug_hf.errors import InputError
+from kaug_hf.knowledge.entry import Entry
 from kaug_hf.modeling.captioner.features import Features
 from kaug_hf.modeling.layers.positions import IGNORE
 from kaug_hf.processors.captioner import CaptionerProcessor
-from kaug_hf.training.cache import FeatureCache, image_digest, read_ids, read_visual
+from kaug_hf.training.cache import FeatureCache, file_digest, read_ids, read_visual
 from kaug_hf.training.consensus import consensus_weights
 
 _SAMPLE_SIZE = 512
@@ -26,7 +28,8 @@ _SAMPLE_SIZE = 512
 class CachedCaptions(Dataset):
     """A split from `load_captions`, with features in place of its photos, less any unreadable ones.
 
-    `extra` adds precomputed views. If `unlabelled` is set, each example brings one of its photos.
+    `extra` adds precomputed views. If `unlabelled` is set, each example brings one of its photos,
+    a different one in each `epoch`.
     """
 
     def __init__(
@@ -36,7 +39,7 @@ class CachedCaptions(Dataset):
         digests: Sequence[str] | None = None,
         extra: FeatureFiles | None = None,
     ) -> None:
-        files = cache.encode(split, digests or [image_digest(row["image"]) for row in split])
+        files = cache.encode(split, digests or [file_digest(row["image"]) for row in split])
         if not files:
             raise InputError(
                 f"none of the {len(split)} photos in the {split.split} split can be read; replace them"
@@ -45,12 +48,30 @@ class CachedCaptions(Dataset):
         self.files = list(files.values())
         self.retrieved: list[Path] = []
         self.weights: list[np.ndarray] = []
-        self.extra, self.views = extra, cache.model.config.views
+        self.extra, self.views = extra, cache.model.config.external_views
         self.unlabelled: CachedCaptions | None = None
+        self.epoch = 0
 
-    def retrieve(self, cache: FeatureCache) -> None:
-        """Add the text views, once the model has its store."""
-        self.retrieved = cache.search(self.files, list(self.rows["image_id"]))
+    def retrieve(self, cache: FeatureCache, dataset_ids: Collection[str] = ()) -> None:
+        """Add the text views, once the model has its store.
+
+        An earlier run may have stored a photo's captions under another id, so any image that is not in
+        `dataset_ids` and shares a caption with a photo counts as that photo.
+        """
+        if (store := cache.model.knowledge) is None:
+            return
+        earlier = defaultdict(list)
+        for image in sorted(store.source_images.keys() - set(dataset_ids)):
+            for row in store.source_images[image]:
+                earlier[store.texts[row]].append(image)
+        names = [
+            [
+                row["image_id"],
+                *(name for text in row["captions"] for name in earlier.get(Entry(text).text, ())),
+            ]
+            for row in self.rows
+        ]
+        self.retrieved = cache.search(self.files, names)
 
     def weigh_by_consensus(self, power: float) -> None:
         self.weights = list(consensus_weights(self.rows["captions"], power)) if power else []
@@ -66,7 +87,7 @@ class CachedCaptions(Dataset):
         if self.weights:
             example["weights"] = self.weights[index]
         if self.unlabelled:
-            example["unlabelled"] = self.unlabelled[int(torch.randint(len(self.unlabelled), ()))]
+            example["unlabelled"] = self.unlabelled[(self.epoch * len(self) + index) % len(self.unlabelled)]
         return example
 
     def sample(self) -> Features:
@@ -116,7 +137,7 @@ def unlabelled_split(photos: str | Path, labelled_digests: Collection[str]) -> t
     """A folder's photos as a split with no captions, and their digests, less those of the dataset itself."""
     import datasets
 
-    digests = {str(path): image_digest({"path": path}) for path in find_images(photos)}
+    digests = {str(path): file_digest({"path": path}) for path in find_images(photos)}
     paths = [path for path, digest in digests.items() if digest not in labelled_digests]
     if not paths:
         raise InputError(f"every photo in {photos} is in the dataset already; give --unlabelled other photos")

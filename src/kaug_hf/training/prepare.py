@@ -57,6 +57,8 @@ def trained_captioner(checkpoint: str, settings: dict[str, Any]) -> tuple[Captio
     config_class = _family(read_config(checkpoint, "model").get("model_type"), checkpoint)
     _check_settings(config_class, settings)
     model = MODEL_MAPPING[config_class].from_pretrained(checkpoint, dtype=torch.float32, **settings)
+    if model.retriever is None:
+        raise InputError(f"{checkpoint} has no retriever, so it cannot learn from photos; train a new model")
     return model, PROCESSOR_MAPPING[config_class].from_pretrained(checkpoint)
 
 

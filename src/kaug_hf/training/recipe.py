@@ -85,6 +85,8 @@ class Recipe:
 def resolve_recipe(
     name: str | None, model: str | None, views: str | None, arguments: Mapping[str, Any]
 ) -> Recipe:
+    if model and model.replace("_", "-") in preset_names("modeling") and not Path(model).is_file():
+        model = model.replace("_", "-")  # a model type, such as xmodal_ctx
     named = load_preset("training", name) if name else {}
     if unknown := set(named) - (keys := {key.name for key in fields(Recipe)}):
         raise InputError(f"recipe {name} has the unknown key {min(unknown)}; use {', '.join(sorted(keys))}")

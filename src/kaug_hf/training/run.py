@@ -1,5 +1,6 @@
 """From a folder of captioned photos to a checkpoint."""
 
+import copy
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -7,13 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from transformers import TrainerState, TrainingArguments, set_seed
+from transformers.utils import SAFE_WEIGHTS_NAME
 
 from kaug_hf.data.captions import load_captions
 from kaug_hf.data.feature_files import FeatureFiles
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.encoders import canonical_name
 from kaug_hf.training import output, prepare
-from kaug_hf.training.cache import FeatureCache, fingerprint, image_digest
+from kaug_hf.training.cache import FeatureCache, file_digest, fingerprint
 from kaug_hf.training.data import CachedCaptions, CaptionCollator, unlabelled_split
 from kaug_hf.training.presets import load_preset
 from kaug_hf.training.recipe import Recipe, resolve_recipe
@@ -87,8 +89,11 @@ def train(
     if (folder / "config.json").exists() and not (folder / _FIRST_STAGE).is_dir():
         raise InputError(f"{folder} already holds a model; choose another --output-dir")
     first = _run_stage(plan, sources, folder / _FIRST_STAGE, encoder)
-    # A learning rate that suits the first stage would wreck the second.
+    # The first stage's learning rate would wreck the second, and its many epochs would waste hours.
     arguments.pop("learning_rate", None)
+    usual = resolve_recipe(plan.then, str(first.folder), None, {}).arguments["num_train_epochs"]
+    if arguments.get("num_train_epochs", 0) > usual:
+        del arguments["num_train_epochs"]
     return _run_stage(resolve_recipe(plan.then, str(first.folder), None, arguments), sources, folder, None)
 
 
@@ -102,7 +107,7 @@ def _run_stage(plan: Recipe, sources: _Sources, folder: Path, encoder: str | Non
         raise InputError(f"{dataset} has no training split, only {', '.join(splits)}; give one that has")
     args = plan.training_arguments(folder, len(splits["train"]))
     settings = plan.settings if plan.continues else _model_settings(plan, encoder)
-    digests = {name: [image_digest(row["image"]) for row in splits[name]] for name in ("train", "validation")}
+    digests = {name: [file_digest(row["image"]) for row in splits[name]] for name in ("train", "validation")}
     output.claim(folder, _identity(plan, settings, args, splits, digests, sources))
 
     last = output.last_checkpoint(folder)
@@ -141,6 +146,7 @@ def _identity(
     texts = [fingerprint([row["image_id"], row["captions"]]) for name in digests for row in splits[name]]
     return {
         "model": canonical_name(plan.model) if plan.continues else settings,
+        "starting weights": plan.continues and file_digest({"path": Path(plan.model, SAFE_WEIGHTS_NAME)}),
         "dataset": fingerprint([digests, texts]),
         "store_size": plan.store_size,
         "consensus": plan.consensus,
@@ -183,6 +189,15 @@ def _build_trainer(
     if unknown := model.generation_config.update(**{"max_new_tokens": longest, **plan.generation}):
         raise InputError(f"`generate` has no option {min(unknown)}; correct the recipe")
 
+    try:
+        copy.deepcopy(model.generation_config).update(**plan.self_critical or {})
+    except ValueError as error:
+        raise InputError(
+            f"{' '.join(str(error).split()).rstrip('.')}; correct the recipe's self_critical"
+        ) from error
+    if sources.features:
+        sources.features.check_used(model.config.external_views)
+
     cache = FeatureCache(sources.cache_dir / "features", model, processor, args.device)
     examples, validation = (
         CachedCaptions(splits[name], cache, digests[name], sources.features) for name in digests
@@ -194,12 +209,16 @@ def _build_trainer(
     if plan.store_keys == "image":
         prepare.key_store_by_images(model, examples)
     examples.weigh_by_consensus(plan.consensus)
-    examples.retrieve(cache)
-    validation.retrieve(cache)
+    image_ids = {*examples.rows["image_id"], *validation.rows["image_id"]}
+    examples.retrieve(cache, image_ids)
+    validation.retrieve(cache, image_ids)
     if not plan.continues:
         model.fit_features(examples.sample())
     if sources.unlabelled:
-        split, its_digests = unlabelled_split(sources.unlabelled, {*digests["train"], *digests["validation"]})
+        held_out = (file_digest(row["image"]) for row in splits.get("test", ()))
+        split, its_digests = unlabelled_split(
+            sources.unlabelled, {*digests["train"], *digests["validation"], *held_out}
+        )
         examples.unlabelled = CachedCaptions(split, cache, its_digests)
         examples.unlabelled.retrieve(cache)
     print(f"Training on {len(examples)} photos, validating on {len(validation)}", file=sys.stderr)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 from tqdm.auto import tqdm
-from transformers import EvalPrediction, Trainer
+from transformers import EvalPrediction, Trainer, TrainerCallback
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 from transformers.utils import SAFE_WEIGHTS_NAME
 
@@ -23,6 +23,14 @@ _FROZEN = ("retriever.", "detector.")
 _SAMPLES = 3
 
 
+class _EpochCounter(TrainerCallback):
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self.dataset.epoch = int(state.epoch or 0)
+
+
 class CaptionTrainer(Trainer):
     """Takes `CachedCaptions` as its datasets. Step checkpoints leave out what is frozen, and the store.
 
@@ -33,6 +41,7 @@ class CaptionTrainer(Trainer):
 
     def __init__(self, *args: Any, self_critical: dict[str, Any] | None = None, **kwargs: Any) -> None:
         super().__init__(*args, compute_metrics=self._score, **kwargs)
+        self.add_callback(_EpochCounter(self.train_dataset))
         self.search = self_critical
         if self_critical is not None:
             self.reward = CiderReward(self.train_dataset.rows["captions"])
@@ -48,9 +57,12 @@ class CaptionTrainer(Trainer):
 
     def training_step(self, *args: Any, **kwargs: Any) -> torch.Tensor:
         loss = super().training_step(*args, **kwargs)
-        if not loss.isfinite():
+        gradients = [weight.grad for weight in self.model.parameters() if weight.grad is not None]
+        # Under float16, the loss scaler expects some overflows and skips those steps itself.
+        checked = loss if self.args.fp16 else loss + torch.nn.utils.get_total_norm(gradients)
+        if not checked.isfinite():
             raise InputError(
-                f"the loss is {loss.item()} at step {self.state.global_step + 1}; lower --learning_rate"
+                f"the loss or its gradient is {checked.item()} at step {self.state.global_step + 1}; lower --learning_rate"
             )
         return loss
 

@@ -128,6 +128,15 @@ class CaptionerConfig(KnowledgeConfig):
         return view in VISUAL_VIEWS or (is_retrieved(view) and view.removeprefix(TEXT_PREFIX) in region_sets)
 
     @property
+    def external_views(self) -> dict[str, dict[str, int]]:
+        """The views that must come in `features`."""
+        return {
+            name: view
+            for name, view in self.views.items()
+            if not (self.retriever_config and self.is_supplied(name))
+        }
+
+    @property
     def view_sizes(self) -> dict[str, int]:
         """Each view's vector size. Sorted, because saving as JSON sorts."""
         retriever = self.retriever_config or RetrieverConfig()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
-from kaug_hf.errors import InputError
+from kaug_hf.errors import InputError, require
 from kaug_hf.hub.files import read_config
 
 BOX_VALUES = 6
@@ -24,6 +24,7 @@ class Detector(nn.Module):
 
     @classmethod
     def from_config(cls, config: Any) -> Self:
+        require("timm", "detector")  # DETR's backbone
         return cls(AutoModelForObjectDetection.from_config(config))
 
     @classmethod
@@ -31,6 +32,7 @@ class Detector(nn.Module):
         """The pretrained detector, and the arguments of its `RegionPixels`."""
         if "num_queries" not in read_config(name, "detector"):
             raise InputError(f"{name} is not a DETR-style detector; use one such as facebook/detr-resnet-50")
+        require("timm", "detector")
         stock = AutoImageProcessor.from_pretrained(name)
         mean, std = (stock.image_mean, stock.image_std) if stock.do_normalize else ([0.0] * 3, [1.0] * 3)
         # One square size, so that a photo's objects do not depend on the rest of its batch.

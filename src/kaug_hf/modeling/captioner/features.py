@@ -44,7 +44,10 @@ def detected_view(
 
 
 def retrieved_ids(
-    config: CaptionerConfig, store: KnowledgeStore, regions: Tensor, image_ids: Sequence[str] | None
+    config: CaptionerConfig,
+    store: KnowledgeStore,
+    regions: Tensor,
+    image_ids: Sequence[str | Sequence[str]] | None,
 ) -> Features:
     """`<view>_ids` (images, crops, k) for each text view, without the entries that describe `image_ids`."""
     features = {}
