@@ -57,8 +57,8 @@ class FeatureFiles:
         used = {file.filename for view, (file, _) in self._places.items() if view in views}
         if unused := [path for path in self.paths if str(path) not in used]:
             raise InputError(
-                f"the model takes no view from {unused[0].name}, as it needs {', '.join(views) or 'only photos'}; "
-                "leave the file out, or choose other views"
+                f"the model takes no view from {unused[0].name}; "
+                f"leave it out, since it needs {', '.join(views) or 'only photos'}, or choose other views"
             )
 
     def read(self, image_id: str, views: Mapping[str, Mapping[str, int]]) -> dict[str, torch.Tensor]:

@@ -62,7 +62,8 @@ class CaptionTrainer(Trainer):
         checked = loss if self.args.fp16 else loss + torch.nn.utils.get_total_norm(gradients)
         if not checked.isfinite():
             raise InputError(
-                f"the loss or its gradient is {checked.item()} at step {self.state.global_step + 1}; lower --learning_rate"
+                f"the loss or its gradient is {checked.item()} at step {self.state.global_step + 1}; "
+                "lower --learning_rate"
             )
         return loss
 
