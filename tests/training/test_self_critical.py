@@ -26,6 +26,11 @@ def test_a_whole_caption_outscores_its_beginning_and_the_end_counts():
     assert whole > endless > stopped
 
 
+def test_the_references_full_stop_is_rewarded():
+    with_stop, without = REWARD([f"{REFERENCE}.", REFERENCE], [True, True], [[f"{REFERENCE} ."]])[0]
+    assert with_stop > without
+
+
 def test_tokens_after_the_end_change_nothing():
     tokenizer = train_tokenizer([REFERENCE], 400)
     rows = [[2, *tokenizer(text).input_ids] for text in (REFERENCE, "a dog")]

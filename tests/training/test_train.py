@@ -63,9 +63,7 @@ def trained(siglip, tmp_path_factory):
     flags = (
         "--max_steps 120 --learning-rate=5e-3 --eval_steps 120 --save_steps 120 --label_smoothing_factor 0.05"
     )
-    result = CliRunner().invoke(
-        app, ["default", *map(str, paths), *flags.split()], catch_exceptions=False
-    )
+    result = CliRunner().invoke(app, ["default", *map(str, paths), *flags.split()], catch_exceptions=False)
     return root / "model", folder, result
 
 
@@ -247,7 +245,9 @@ def test_every_recipe_loads(name, tmp_path):
 
 
 def test_the_measured_recipe_is_what_a_plain_command_runs():
-    assert replace(resolve_recipe("haav-flickr8k", None, None, {}), then=None) == resolve_recipe(None, "haav", None, {})
+    assert replace(resolve_recipe("haav-flickr8k", None, None, {}), then=None) == resolve_recipe(
+        None, "haav", None, {}
+    )
     assert load_preset("processors", "siglip2")["views"] == HAAVConfig().views
 
 

@@ -9,9 +9,6 @@ from torch import Tensor
 from kaug_hf.metrics import DocumentFrequencies, cider_d, tokenize
 from kaug_hf.modeling.layers.positions import IGNORE
 
-# The tokenizer never gives a token with a space in it.
-_END = "the end"
-
 
 class CiderReward:
     """CIDEr-D that counts the end token. Without it, "a dog on a" earns as much as a whole caption."""
@@ -24,13 +21,21 @@ class CiderReward:
     ) -> Tensor:
         """(images, candidates), on CIDEr's own scale. An image's candidates are consecutive."""
         each = len(captions) // len(references)
-        candidates = [[*tokenize(text), *[_END] * end] for text, end in zip(captions, ended, strict=True)]
+        candidates = [
+            _with_end(text) if end else tokenize(text) for text, end in zip(captions, ended, strict=True)
+        ]
         targets = [group for group in map(_ended, references) for _ in range(each)]
         return torch.as_tensor(cider_d(candidates, targets, self.frequencies) / 100).float().view(-1, each)
 
 
 def _ended(captions: Sequence[str]) -> list[list[str]]:
-    return [[*tokenize(caption), _END] for caption in captions]
+    return list(map(_with_end, captions))
+
+
+def _with_end(caption: str) -> list[str]:
+    # The metric drops punctuation, so the end token carries the full stop, or training would lose it.
+    stop = "".join(mark for mark in caption.rstrip()[-1:] if not mark.isalnum())
+    return [*tokenize(caption), f"the end{stop}"]  # no real token has a space in it
 
 
 def self_critical_inputs(
