@@ -20,7 +20,7 @@ def refuse_leak(store: KnowledgeStore | None, images: Mapping[Any, Sequence[str]
     """`images` gives each photo's references, if it has any: without them, an equal file name is a leak."""
     if store is None:
         return
-    stored = defaultdict(set)
+    stored: dict[str, set[str]] = defaultdict(set)
     for image, rows in store.source_images.items():
         stored[_name(image)].update(store.texts[row] for row in rows)
     leaked = [
