@@ -23,6 +23,7 @@ from kaug_hf.training.cache import FeatureCache
 from kaug_hf.training.data import CachedCaptions
 
 CPU = torch.device("cpu")
+ZEROED_SHARE = 0.8
 
 
 class Run:
@@ -59,16 +60,20 @@ class Run:
         return texts
 
     @torch.no_grad()
-    def view_weights(self, noisy: str | None) -> dict[str, float]:
-        """Each view's mean weight over 50 photos' reference words, with one view drowned in noise."""
+    def view_weight(self, view: str, noise: str) -> float:
+        """The last layer's mean weight for a view, over 50 photos' reference words."""
         views = self.model.read_views(features=next(self.batches()))
-        if noisy:
-            noise = torch.randn(views[noisy].shape, generator=torch.Generator().manual_seed(0))
-            views[noisy] = views[noisy] + 3 * views[noisy].std() * noise.to(views[noisy])
+        vectors, draws = views[view], torch.Generator().manual_seed(0)
+        if noise == "zeroed":  # the thesis's: the tokens stay, but say nothing
+            views[view] = vectors * (torch.rand(*vectors.shape[:-1], 1, generator=draws) >= ZEROED_SHARE)
+        elif noise == "Gaussian":
+            views[view] = vectors + 3 * vectors.std() * torch.randn(vectors.shape, generator=draws).to(
+                vectors
+            )
         labels = self.processor(captions=list(self.examples.rows["captions"][:50])).labels
         layers = self.model(features=views, labels=labels, output_attentions=True).cross_attentions
-        weights = torch.stack(layers).float().mean((0, 2))[labels >= 0].mean(0)
-        return dict(zip(self.model.config.view_sizes, weights.tolist(), strict=True))
+        weights = layers[-1].float().mean(1)[labels >= 0].mean(0)
+        return weights[list(self.model.config.view_sizes).index(view)].item()
 
 
 def main(
@@ -89,11 +94,11 @@ def main(
         if store:
             systems["Swapped store"] = Run(model, split, cache, store).captions()
         if run.model.config.model_type == "haav":
-            clean = run.view_weights(None)
-            for view in clean:
-                print(
-                    f"Weight of {view}: {clean[view]:.3f}, and {run.view_weights(view)[view]:.3f} with noise"
+            for view in run.model.config.view_sizes:
+                weights = (
+                    f"{noise} {run.view_weight(view, noise):.3f}" for noise in ("clean", "zeroed", "Gaussian")
                 )
+                print(f"Weight of {view}:", ", ".join(weights))
     references = [list(map(tokenize, group)) for group in split["captions"]]
     scores = {name: cider_d(list(map(tokenize, texts)), references) for name, texts in systems.items()}
     draws = np.random.default_rng(0).integers(len(references), size=(2000, len(references)))

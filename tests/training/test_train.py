@@ -98,11 +98,12 @@ def test_a_new_jpeg_is_captioned_in_one_call(trained, tmp_path):
 
 def test_a_looping_model_obeys_no_repeat_ngram_size(siglip, tmp_path, options):
     loop = "the dog and " * 8
+    options["model"] = captioners.save_preset(tmp_path / "steady.json", **captioners.NO_DROPOUT)
     train(
         captioners.save_dataset(tmp_path / "photos", [loop] * 6),
         tmp_path / "model",
         **options,
-        max_steps=30,
+        max_steps=60,
         learning_rate=1e-2,
         eval_strategy="no",
         save_strategy="no",
