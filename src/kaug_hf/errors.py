@@ -8,6 +8,11 @@ class InputError(ValueError):
     """Bad input. The message is one line that names the cause and the fix."""
 
 
+def first_line(error: BaseException) -> str:
+    """As much of a library's message as fits in one of ours."""
+    return str(error).strip().partition("\n")[0]
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra provides it."""
     try:

@@ -40,15 +40,16 @@ def evaluate_captions(
     if files and not hasattr(model.config, "views"):
         raise InputError("KAug reads photos, not precomputed features; leave out --features")
     split, rows = _read(dataset, split, needs_photos=not files or model.config.retriever_config is not None)
+    references = {row["image_id"]: list(row["captions"]) for row in rows}
     for member in getattr(model, "members", [model]):
-        refuse_leak(member.knowledge, {row["image_id"]: row["captions"] for row in rows})
+        refuse_leak(member.knowledge, references)
         if files and member.config.external_views != model.config.external_views:
             raise InputError("the models read different precomputed views; evaluate them one at a time")
     if files:
         files.check_used(model.config.external_views)
     captions: list[str] = []
     remaining = iter(tqdm(rows, desc="Captioning", unit=" images", delay=1))
-    while batch := list(islice(remaining, getattr(model, "caption_batch_size", BATCH_SIZE))):
+    while batch := list(islice(remaining, BATCH_SIZE)):
         inputs = dict(prepare(processor, [row["image"] for row in batch])) if "image" in batch[0] else {}
         if files:
             inputs["features"] = default_collate(
@@ -56,7 +57,7 @@ def evaluate_captions(
             )
         captions += [texts[0] for texts in write_texts(model, processor, inputs)]
     return {
-        **score_captions(captions, [list(row["captions"]) for row in rows]),
+        **score_captions(captions, list(references.values())),
         "ends_mid_phrase": 100 * sum(map(ends_mid_phrase, captions)) / len(captions),
         "images": len(captions),
         "split": split,

@@ -8,7 +8,7 @@ import torch
 from safetensors import SafetensorError
 from transformers import AutoModel, AutoProcessor
 
-from kaug_hf.errors import InputError
+from kaug_hf.errors import InputError, first_line
 from kaug_hf.hub.files import read_config
 from kaug_hf.knowledge.store import BUNDLED, KnowledgeStore
 from kaug_hf.modeling.captioner.ensemble import CaptionerEnsemble
@@ -58,7 +58,7 @@ def load(
     except InputError:
         raise
     except (OSError, SafetensorError, ValueError) as error:
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        reason = first_line(error).rstrip(".")
         raise InputError(f"cannot load model {name} ({reason}); copy or download it again") from error
     return loaded.to(device), processor
 

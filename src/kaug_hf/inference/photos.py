@@ -29,7 +29,7 @@ def caption_files(
         prompts = [prompt] * len(images) if prompt else None
         return prepare(processor, images, prompts) if images else None, failures
 
-    step = batch_size or getattr(model, "caption_batch_size", BATCH_SIZE)
+    step = batch_size or BATCH_SIZE
     # The next batch is decoded while the model works on this one.
     with ThreadPoolExecutor(1) as reader:
         ahead = reader.submit(read, paths[:step])

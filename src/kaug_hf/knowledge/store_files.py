@@ -11,7 +11,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from kaug_hf.errors import InputError
+from kaug_hf.errors import InputError, first_line
 from kaug_hf.hub.files import check_format, fetch, read_json
 from kaug_hf.knowledge.index import ApproximateIndex
 
@@ -72,7 +72,7 @@ def read(source: str | Path, **options: Any) -> Contents:
         sizes = {manifest["entries"], len(table), len(tensors["keys"]), len(index or table)}
         encoder = manifest["encoder"]
     except (pa.ArrowException, SafetensorError, KeyError, RuntimeError, OSError) as error:
-        reason = str(error).partition("\n")[0]
+        reason = first_line(error)
         raise InputError(f"store {source} is damaged ({reason}); copy it again or rebuild it") from error
     if len(sizes) > 1:
         raise InputError(f"store {source} mixes files of different stores; copy it again or rebuild it")

@@ -8,7 +8,7 @@ from PIL import Image
 from torch.nn.utils.rnn import pad_sequence
 from transformers import BatchFeature
 
-from kaug_hf.data.images import open_image
+from kaug_hf.data.images import as_batch, open_image
 from kaug_hf.errors import InputError
 from kaug_hf.hub.shim import ShimProcessor
 from kaug_hf.knowledge.pixels import RegionPixels
@@ -61,10 +61,8 @@ class CaptionerProcessor(ShimProcessor):
         """
         inputs = {}
         if images is not None:
-            is_batch = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
-            photos = list(images) if is_batch else [images]
             # The stock pipeline wraps each row's image in a list of its own.
-            photos = [one[0] if isinstance(one, list) and len(one) == 1 else one for one in photos]
+            photos = [one[0] if isinstance(one, list) and len(one) == 1 else one for one in as_batch(images)]
             if not photos:
                 raise InputError("the list of images is empty; pass at least one")
             photos = list(map(self.open_image, photos))

@@ -9,7 +9,7 @@ from PIL import Image
 from transformers import AutoProcessor, BatchFeature
 from transformers.utils import PROCESSOR_NAME
 
-from kaug_hf.data.images import open_image
+from kaug_hf.data.images import as_batch, open_image
 from kaug_hf.errors import InputError
 from kaug_hf.hub.files import download_options, fetch, read_json
 from kaug_hf.hub.shim import ShimProcessor
@@ -196,6 +196,4 @@ class KAugProcessor(ShimProcessor):
 
 def _groups(images: Any) -> list[list[Any]]:
     """One list per item of the batch."""
-    if not (isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4):
-        return [[images]]
-    return [list(item) if isinstance(item, list | tuple) else [item] for item in images]
+    return [list(item) if isinstance(item, list | tuple) else [item] for item in as_batch(images)]

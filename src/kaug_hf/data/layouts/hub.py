@@ -16,7 +16,7 @@ from kaug_hf.data.layouts.record import (
     split_of,
 )
 from kaug_hf.data.tables import Row, as_id, column_name
-from kaug_hf.errors import InputError
+from kaug_hf.errors import InputError, first_line
 
 
 def open_hub(source: str | Path) -> Layout:
@@ -53,7 +53,7 @@ def _load(source: str | Path) -> dict[str, Any]:
         else:
             splits = dict(datasets.load_dataset(str(source)))
     except Exception as error:  # network, access and format errors share no base class
-        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        reason = first_line(error.__cause__ or error)
         if isinstance(source, Path):
             raise InputError(f"{source}: unreadable Parquet ({reason}); save or download it again") from error
         raise InputError(f"{source} is neither a path nor a Hub dataset that loads ({reason})") from error

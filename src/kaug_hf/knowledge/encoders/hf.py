@@ -7,7 +7,7 @@ import transformers
 from safetensors import SafetensorError
 from transformers import AutoImageProcessor, AutoTokenizer
 
-from kaug_hf.errors import InputError
+from kaug_hf.errors import InputError, first_line
 from kaug_hf.knowledge.encoders.base import TextTower, TowerOutput, VisionTower
 
 
@@ -25,7 +25,7 @@ def _load_half(class_name: str, name: str, dtype: torch.dtype) -> Any:
             name, config=config, dtype=dtype, output_loading_info=True
         )
     except (OSError, SafetensorError) as error:
-        reason = str(error).partition("\n")[0].rstrip(".")
+        reason = first_line(error).rstrip(".")
         raise InputError(f"cannot load encoder {name} ({reason}); copy or download it again") from error
     finally:
         transformers.logging.set_verbosity(verbosity)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from PIL import Image
 
-from kaug_hf.errors import InputError, require
+from kaug_hf.errors import InputError, first_line, require
 from kaug_hf.knowledge.encoders.base import TextTower, TowerOutput, VisionTower
 
 
@@ -28,7 +28,7 @@ def _create(name: str) -> Any:
     try:
         return _open_clip().create_model(*_split(name), require_pretrained=True).eval()
     except (RuntimeError, FileNotFoundError) as error:
-        raise InputError(f"cannot load encoder {name}: {str(error).splitlines()[0][:200]}") from error
+        raise InputError(f"cannot load encoder {name}: {first_line(error)[:200]}") from error
 
 
 class OpenClipVision(VisionTower):

@@ -68,8 +68,10 @@ class HintWriter:
             return []
         phrases: list[tuple[str, list[Retrieved]]] = []
         for name, ids in self.store.mentions.find(question).items():
+            if name.lower() in _THE_PICTURE:
+                continue
             entry = rank_entries(self.store, queries, self.regions, ids)[0]
-            if name.lower() in _THE_PICTURE or entry.by_photo:
+            if entry.by_photo:
                 continue
             # A red car needs both red and car.
             if phrases and f"{phrases[-1][0]} {name}" in question:
