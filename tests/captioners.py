@@ -22,7 +22,7 @@ SENTENCES = [
     for colour in ("red", "green", "blue")
     for thing in ("dog", "cat", "car", "boat")
 ]
-NO_DROPOUT = {name: 0.0 for name in vars(HAAVConfig()) if name.endswith("dropout")}
+NO_DROPOUT = {name: 0.0 for name in vars(HAAVConfig()) if name.endswith(("dropout", "noise"))}
 
 
 def haav(encoder, family=HAAVModel, **settings):

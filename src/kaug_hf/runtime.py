@@ -1,10 +1,16 @@
 """The best device and precision on this machine."""
 
+import os
+
 import torch
 
 
 def best_device() -> torch.device:
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    """Under a launcher, this process's own."""
+    device = torch.accelerator.current_accelerator(check_available=True)
+    if device is not None and "LOCAL_RANK" in os.environ:
+        return torch.device(device.type, int(os.environ["LOCAL_RANK"]))
+    return device or torch.device("cpu")
 
 
 def best_dtype(device: torch.device) -> torch.dtype:

@@ -26,7 +26,7 @@ def train(
     ] = None,
     model: Annotated[
         str | None,
-        typer.Option(help="haav, xmodal-ctx, another preset or JSON file, or a checkpoint to continue from."),
+        typer.Option(help="haav, xmodal-ctx, clmiu, kaug, another preset or JSON file, or a checkpoint."),
     ] = None,
     views: Annotated[str | None, typer.Option(help="A view preset's name or JSON file.")] = None,
     encoder: Annotated[str | None, typer.Option(help="The dual encoder, in place of the preset's.")] = None,
@@ -38,8 +38,18 @@ def train(
         list[Path] | None, typer.Option(help="An HDF5 file of precomputed views. Repeat it.")
     ] = None,
     unlabelled: Annotated[Path | None, typer.Option(help="Photos with no captions, for HAAV.")] = None,
+    knowledge: Annotated[
+        str | None,
+        typer.Option(help="A store to train with in place of the usual one, or `none`.", metavar="STORE"),
+    ] = None,
+    graph: Annotated[
+        list[Path] | None,
+        typer.Option(help="ConceptNet's assertions or plain triples, for CLMIU. Repeat it."),
+    ] = None,
+    lora: Annotated[int | None, typer.Option(help="Train only an adapter, of this rank.")] = None,
 ) -> None:
-    """Train a captioner on your photos."""
+    """Train or fine-tune a model on your photos."""
+    from kaug_hf import distributed
     from kaug_hf.training.run import train as run
 
     flags = list(words or [])
@@ -54,10 +64,14 @@ def train(
         cache_dir=cache_dir,
         features=features or (),
         unlabelled=unlabelled,
+        knowledge=knowledge,
+        graph=graph or (),
+        lora=lora,
         **_parse(flags),
     )
     score = "" if result.cider is None else f", validation CIDEr {result.cider:.1f}"
-    print(f"{result.folder}: step {result.step}{score}")
+    if not distributed.rank():
+        print(f"{result.folder}: step {result.step}{score}")
 
 
 def _parse(flags: list[str]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 from transformers import PreTrainedConfig, ProcessorMixin
 
 from kaug_hf.hub.files import check_format
+from kaug_hf.hub.push import Pushable
 
 CHECKPOINT_FORMAT = 1
 _MODULE = "modeling_kaug_hf"
@@ -51,7 +52,7 @@ class ShimConfig(InstalledCode, PreTrainedConfig):
         return {**super().to_diff_dict(), "format_version": self.format_version}
 
 
-class ShimProcessor(InstalledCode, ProcessorMixin):
+class ShimProcessor(InstalledCode, Pushable, ProcessorMixin):
     """A processor that saves the shim and `auto_map`."""
 
     def to_json_file(self, json_file_path: str | Path) -> None:
@@ -59,7 +60,3 @@ class ShimProcessor(InstalledCode, ProcessorMixin):
         self.auto_map = {"AutoProcessor": f"{_MODULE}.{family}Processor"}
         _write_shim(Path(json_file_path).parent, family)
         super().to_json_file(json_file_path)
-
-    def push_to_hub(self, repo_id: str, *, private: bool | None = True, **kwargs: Any) -> str:
-        """Upload the processor. It may create the model's repository, so that is private by default."""
-        return super().push_to_hub(repo_id, private=private, **kwargs)

@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import normalize
 from tqdm.auto import tqdm
 
+from kaug_hf import distributed
 from kaug_hf.knowledge.encoders import TEXT_TOWERS, backend_of
 from kaug_hf.knowledge.encoders.base import TextTower
 from kaug_hf.knowledge.retriever import Retriever
@@ -78,15 +79,23 @@ class Embedder:
         identify: Callable[[Any], str],
         embed: Callable[[list[Any]], Shard],
     ) -> Shard:
+        def shard(start: int) -> Shard:
+            some = list(items[start : start + step])
+            return self._shard(some, [unit, *map(identify, some)], embed)
+
+        starts = range(0, len(items), step)
+        if self.work_dir is not None and distributed.world_size() > 1:
+            for start in tqdm(distributed.share(starts), desc=f"Embedding a share of the {unit}", delay=1):
+                shard(start)
+            distributed.wait()
         whole: Shard = {}
         with tqdm(total=len(items), desc=f"Embedding {unit}", unit=f" {unit}", delay=1) as progress:
-            for start in range(0, len(items), step):
-                some = list(items[start : start + step])
-                for name, part in self._shard(some, [unit, *map(identify, some)], embed).items():
+            for start in starts:
+                for name, part in shard(start).items():
                     if name not in whole:
                         whole[name] = part.new_empty(len(items), *part.shape[1:])
                     whole[name][start : start + step] = part
-                progress.update(len(some))
+                progress.update(min(step, len(items) - start))
         return whole
 
     def _shard(self, items: list[Any], identity: list[str], embed: Callable[[list[Any]], Shard]) -> Shard:

@@ -1,6 +1,5 @@
 """The knowledge store: entries, their keys, and search."""
 
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -9,10 +8,9 @@ from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 import torch
-from huggingface_hub import HfApi
 
 from kaug_hf.errors import InputError
-from kaug_hf.hub.cards import store_card
+from kaug_hf.hub.push import Pushable
 from kaug_hf.knowledge import store_files
 from kaug_hf.knowledge.calibration import Calibration
 from kaug_hf.knowledge.entry import Entry
@@ -38,7 +36,7 @@ class Photos(NamedTuple):
     ids: torch.Tensor
 
 
-class KnowledgeStore:
+class KnowledgeStore(Pushable):
     """Texts that an image can retrieve. Make one with `build_store`; a store never changes.
 
     Args:
@@ -225,15 +223,3 @@ class KnowledgeStore:
             Calibration(tensors["image_means"], tensors["text_mean"]) if "text_mean" in tensors else None
         )
         return cls(table, tensors["keys"], encoder, photos, calibration, index)
-
-    def push_to_hub(
-        self, repo_id: str, private: bool = True, token: str | None = None, **options: Any
-    ) -> str:
-        """Upload the store. It may hold your own captions, so a new repository is private by default."""
-        api = HfApi(token=token)
-        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
-        with tempfile.TemporaryDirectory() as folder:
-            self.save_pretrained(folder)
-            if not api.file_exists(repo_id, "README.md"):
-                store_card(repo_id, self.encoder, len(self)).save(Path(folder) / "README.md")
-            return api.upload_folder(repo_id=repo_id, folder_path=folder, **options)

@@ -20,6 +20,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from kaug_hf import distributed
 from kaug_hf.data.skipped import Skipped
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.retriever import Retriever
@@ -78,11 +79,10 @@ class FeatureCache:
         files = {
             row: self.folder / digest[:2] / f"{digest}.safetensors" for row, digest in enumerate(digests)
         }
-        missing = [row for row, file in files.items() if not _is_whole(file)]
-        skipped = Skipped()
-        with tqdm(
-            total=len(files), initial=len(files) - len(missing), desc="Encoding photos", delay=1
-        ) as bar:
+        mine = distributed.share(list(files))
+        missing = [row for row in mine if not _is_whole(files[row])]
+        skipped, unreadable = Skipped(), []
+        with tqdm(total=len(mine), initial=len(mine) - len(missing), desc="Encoding photos", delay=1) as bar:
             for start in range(0, len(missing), _IMAGES_PER_PASS):
                 crops = {}
                 for row in missing[start : start + _IMAGES_PER_PASS]:
@@ -90,7 +90,7 @@ class FeatureCache:
                         crops[row] = self.processor([rows[row]["image"]])
                     except InputError as error:
                         skipped.add("that cannot be read", str(error))
-                        del files[row]
+                        unreadable.append(row)
                     bar.update()
                 if crops:
                     views = self._views(list(crops.values()))
@@ -98,7 +98,8 @@ class FeatureCache:
                         _write({name: view[index].half() for name, view in views.items()}, files[row])
         vars(self).pop("_fast_retriever", None)
         skipped.log("photos")
-        return files
+        left_out = {row for rows in distributed.gather(unreadable) for row in rows}
+        return {row: file for row, file in files.items() if row not in left_out}
 
     def _views(self, inputs: list[Any]) -> Features:
         pixels = {name: torch.cat([one[name] for one in inputs]) for name in inputs[0]}
@@ -120,16 +121,18 @@ class FeatureCache:
             return []
         shape = [_store_fingerprint(store), config.views]
         results = []
-        for start in tqdm(range(0, len(files), _IMAGES_PER_SEARCH), desc="Retrieving", delay=1):
+        starts = range(0, len(files), _IMAGES_PER_SEARCH)
+        for start in tqdm(starts, desc="Retrieving", delay=1):
             some, ids = (
                 files[start : start + _IMAGES_PER_SEARCH],
                 image_ids[start : start + _IMAGES_PER_SEARCH],
             )
             name = fingerprint([shape, list(ids), [file.stem for file in some]])
             results.append(self.folder / "retrieved" / f"{name}.safetensors")
-            if not _is_whole(results[-1]):
+            if start in distributed.share(starts) and not _is_whole(results[-1]):
                 regions = torch.stack([read_visual(file)["regions"] for file in some]).to(self.device)
                 _write(retrieved_ids(config, store, regions, ids), results[-1])
+        distributed.wait()
         return results
 
 

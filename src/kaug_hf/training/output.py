@@ -2,16 +2,20 @@
 
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from transformers import TrainerState
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
+from kaug_hf import distributed
 from kaug_hf.errors import InputError
 from kaug_hf.hub.files import read_json
 
 RUN_FILE = "run.json"
+_UNFINISHED = ".unfinished"
 
 
 def claim(folder: Path, identity: dict[str, Any]) -> None:
@@ -27,14 +31,29 @@ def claim(folder: Path, identity: dict[str, Any]) -> None:
                 f"{folder} holds a run that differs in {', '.join(changed)}; "
                 "repeat its command to resume it, or choose another --output-dir"
             )
-    else:
+    elif not distributed.rank():
         try:
             folder.mkdir(parents=True, exist_ok=True)
             (folder / RUN_FILE).write_text(json.dumps(identity, indent=2) + "\n", encoding="utf-8")
         except OSError as error:
             raise InputError(f"{folder}: {error.strerror}; choose another --output-dir") from error
-    for leftover in folder.glob(".saving-*"):
-        shutil.rmtree(leftover)
+    if not distributed.rank():
+        for leftover in [*folder.glob(".saving-*"), *folder.glob("*/.saving-*")]:
+            shutil.rmtree(leftover)
+
+
+@contextmanager
+def unfinished(folder: Path) -> Iterator[None]:
+    """Mark the folder until the block ends: a kill may come between the last step and the last save."""
+    (folder / _UNFINISHED).touch()
+    yield
+    distributed.wait()
+    (folder / _UNFINISHED).unlink(missing_ok=True)
+
+
+def is_finished(folder: Path) -> bool:
+    """Every process must ask together."""
+    return all(distributed.gather((folder / "config.json").exists() and not (folder / _UNFINISHED).exists()))
 
 
 def last_checkpoint(folder: Path) -> tuple[Path, TrainerState] | None:
@@ -53,5 +72,5 @@ def move_into(source: Path, folder: Path) -> None:
     files = [file for file in source.rglob("*") if file.is_file()]
     for file in sorted(files, key=lambda file: file.name == "config.json"):
         target = folder / file.relative_to(source)
-        target.parent.mkdir(exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
         file.replace(target)

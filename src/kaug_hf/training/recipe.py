@@ -1,6 +1,7 @@
 """What a run will do: defaults, then a recipe, then the user's own options."""
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Any
 import torch
 from transformers import TrainingArguments
 
-from kaug_hf.errors import InputError
+from kaug_hf.errors import InputError, require
+from kaug_hf.hub.files import read_config
 from kaug_hf.runtime import best_device, best_dtype
 from kaug_hf.training.presets import load_preset, preset_names
 
@@ -30,7 +32,9 @@ class Recipe:
         store_keys: What finds a caption: its `text`, or the `image` that it describes.
         settings: Config fields that replace the model's own.
         self_critical: `generate`'s options for the candidates. With them, the loss is self-critical.
-        then: The recipe of a second stage, which continues from this one's best model.
+        then: The recipe of the next stage, which continues from this one's best model.
+        lora: The arguments of PEFT's `LoraConfig`. With them, only an adapter is trained.
+        options: Those of one family's training.
     """
 
     model: str
@@ -44,10 +48,16 @@ class Recipe:
     settings: dict[str, Any] = field(default_factory=dict)
     self_critical: dict[str, Any] | None = None
     then: str | None = None
+    lora: dict[str, Any] | None = None
+    options: dict[str, Any] = field(default_factory=dict)
 
     @property
     def continues(self) -> bool:
         return _is_checkpoint(self.model)
+
+    @property
+    def family(self) -> str:
+        return _family(self.model)
 
     def training_arguments(self, output_dir: Path, images: int) -> TrainingArguments:
         """The arguments, with the length of the run in `max_steps`."""
@@ -59,10 +69,14 @@ class Recipe:
             "bf16": half and not self.arguments.get("fp16"),
             "dataloader_pin_memory": not use_cpu,
         }
-        try:
-            args = TrainingArguments(
-                **{**automatic, **self.arguments}, output_dir=str(output_dir), remove_unused_columns=False
+        given = {**automatic, **self.arguments}
+        if config := given.get("deepspeed"):
+            require("deepspeed", "deepspeed")
+            given["deepspeed"] = (
+                load_preset("training/deepspeed", config) if isinstance(config, str) else config
             )
+        try:
+            args = TrainingArguments(**given, output_dir=str(output_dir), remove_unused_columns=False)
         except (TypeError, ValueError) as error:
             raise InputError(f"bad training arguments: {' '.join(str(error).split())}") from error
         if (
@@ -75,6 +89,8 @@ class Recipe:
             <= 0
         ):
             raise InputError("batch sizes, gradient_accumulation_steps and num_train_epochs must be above 0")
+        if args.deepspeed:
+            _start_deepspeed(args)
         if args.max_steps <= 0:
             batches = math.ceil(images / (args.train_batch_size * args.world_size))
             steps = math.ceil(batches / args.gradient_accumulation_steps) * args.num_train_epochs
@@ -83,7 +99,11 @@ class Recipe:
 
 
 def resolve_recipe(
-    name: str | None, model: str | None, views: str | None, arguments: Mapping[str, Any]
+    name: str | None,
+    model: str | None,
+    views: str | None,
+    arguments: Mapping[str, Any],
+    lora: int | None = None,
 ) -> Recipe:
     if model and model.replace("_", "-") in preset_names("modeling") and not Path(model).is_file():
         model = model.replace("_", "-")  # a model type, such as xmodal_ctx
@@ -94,13 +114,20 @@ def resolve_recipe(
     if {"num_train_epochs", "max_steps"} & set(arguments):
         chosen["min_steps"] = 0
     settings = load_preset("training", "default")
-    continues = _is_checkpoint(model or named.get("model", settings["model"]))
+    if lora is not None:
+        if lora < 1:
+            raise InputError(f"--lora is {lora}; give the adapter's rank, such as 16")
+        chosen["lora"] = {"r": lora, "lora_alpha": 2 * lora}
+    start = model or named.get("model", settings["model"])
+    continues, family = _is_checkpoint(start), _family(start)
+    defaults = [f"default-{family}", *["continue"] * (continues and family != "kaug")]
     for layer in (
-        load_preset("training", "continue") if continues else {},
+        *(load_preset("training", name) for name in defaults if name in preset_names("training")),
         named,
         {**chosen, "arguments": arguments},
     ):
-        merged = {key: {**settings[key], **layer.get(key, {})} for key in ("generation", "arguments")}
+        tables = [key for key in ("generation", "arguments", "options", "lora") if layer.get(key) is not None]
+        merged = {key: {**(settings.get(key) or {}), **layer[key]} for key in tables}
         settings = {**settings, **layer, **merged}
     recipe = Recipe(**settings)
     if recipe.self_critical is not None and not continues:
@@ -112,12 +139,32 @@ def resolve_recipe(
     return recipe
 
 
+def _start_deepspeed(args: TrainingArguments) -> None:
+    import deepspeed
+
+    if not torch.distributed.is_initialized() and "LOCAL_RANK" not in os.environ:
+        raise InputError(
+            "DeepSpeed needs a launcher; start with `torchrun --nproc_per_node N -m kaug_hf train`"
+        )
+    deepspeed.init_distributed("gloo" if args.use_cpu else None)  # on a CPU, nothing else would
+
+
+def _family(model: str) -> str:
+    """The model type that will be trained. KAug wraps any stock model."""
+    if model == "kaug":
+        return model
+    if not _is_checkpoint(model):
+        return str(load_preset("modeling", model).get("model_type"))
+    config = read_config(model, "model")
+    return config["model_type"] if "format_version" in config else "kaug"
+
+
 def _is_checkpoint(model: str) -> bool:
     """A preset's name wins over a folder of that name, which `--output-dir haav` may have made."""
-    if model in preset_names("modeling") or Path(model).is_file():
+    if model in (*preset_names("modeling"), "kaug") or Path(model).is_file():
         return False
     if not Path(model).is_dir() and "/" not in model:
         raise InputError(
-            f"unknown model {model}; give a checkpoint, or one of {', '.join(preset_names('modeling'))}"
+            f"unknown model {model}; give a checkpoint, kaug, or one of {', '.join(preset_names('modeling'))}"
         )
     return True

@@ -97,7 +97,7 @@ class CaptionerConfig(KnowledgeConfig):
                 f"hidden_size {self.hidden_size} must be even and divisible by num_attention_heads"
             )
         for name, value in vars(self).items():
-            if name.endswith(("dropout", "smoothing")) and not 0 <= value < 1:
+            if name.endswith(("dropout", "smoothing", "noise")) and not 0 <= value < 1:
                 raise InputError(f"{name} is {value}; give a probability, at least 0 and below 1")
         if not self.views or not isinstance(self.views, dict):
             raise InputError('a captioner needs views, such as {"grid": {"side": 7}}')

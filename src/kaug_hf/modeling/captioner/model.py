@@ -60,6 +60,7 @@ class CaptionerModel(KnowledgeModel, SharedMemoryDecoding):
     input_modalities = ("image", "text")
     accepts_loss_kwargs = True
     _supports_sdpa = True
+    supports_gradient_checkpointing = True
     _tied_weights_keys = {"lm_head.weight": "decoder.embed_tokens.weight"}
 
     decoder: Decoder

@@ -15,6 +15,7 @@ class HAAVConfig(CaptionerConfig):
         view_aggregation: How the decoder merges the views: `attention`, `mean`, `max` or `gate`.
         channel_dropout: On the elements of each projected token.
         sequence_dropout: The share of each view's tokens that is hidden.
+        view_noise: The chance that one photo's view is spoilt, which teaches the decoder to look elsewhere.
         view_dropout: The chance that the decoder does without a view for one batch.
         contrastive_weight: 0 builds no contrastive head, momentum encoder or queue.
     """
@@ -25,6 +26,7 @@ class HAAVConfig(CaptionerConfig):
     view_aggregation: str = "attention"
     channel_dropout: float = 0.2
     sequence_dropout: float = 0.1
+    view_noise: float = 0.1
     view_dropout: float = 0.1
     contrastive_weight: float = 0.05
     contrastive_temperature: float = 0.06

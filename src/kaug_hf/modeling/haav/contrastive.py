@@ -1,16 +1,18 @@
 """The contrastive loss: an image's views attract each other, and repel other images' views."""
 
-from itertools import chain
+from typing import TypeVar
 
 import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
 from torch.nn import functional as F
 
+from kaug_hf.distributed import concatenated, whole
 from kaug_hf.modeling.haav.config import HAAVConfig
 from kaug_hf.modeling.haav.encoder import EncodedViews, ViewEncoder
 from kaug_hf.modeling.layers.attention import SetAttention
 
 UNKNOWN_IMAGE = -1
+Module = TypeVar("Module", bound=nn.Module)
 
 
 def multi_positive_loss(queries: Tensor, keys: Tensor, others: Tensor, usable: Tensor, tau: float) -> Tensor:
@@ -56,16 +58,11 @@ class MomentumContrast(nn.Module):
         super().__init__()
         self.momentum, self.temperature = config.momentum, config.contrastive_temperature
         self.head = ContrastiveHead(config)
-        self.momentum_encoder = ViewEncoder(config)
-        self.momentum_head = ContrastiveHead(config)
+        self.momentum_encoder = _as_buffers(ViewEncoder(config))
+        self.momentum_head = _as_buffers(ContrastiveHead(config))
         self.register_buffer("queue", torch.empty(config.queue_size, config.hidden_size))
         self.register_buffer("queue_images", torch.empty(config.queue_size, dtype=torch.long))
         self.register_buffer("enqueued", torch.empty((), dtype=torch.long))
-        self.freeze_copy()
-
-    def freeze_copy(self) -> None:
-        self.momentum_encoder.requires_grad_(False)
-        self.momentum_head.requires_grad_(False)
 
     def forward(
         self,
@@ -86,20 +83,19 @@ class MomentumContrast(nn.Module):
         same[:, : images * views] |= rows[:, None] == rows.repeat_interleave(views)
         others = torch.cat([keys.flatten(0, 1), self.queue]).to(queries.dtype)
         loss = multi_positive_loss(queries, keys.to(queries.dtype), others, ~same, self.temperature)
-        self._enqueue(_from_all_ranks(keys.flatten(0, 1)), _from_all_ranks(key_ids))
+        # Every process enqueues every process's keys, so that their queues stay equal.
+        self._enqueue(concatenated(keys.flatten(0, 1)), concatenated(key_ids))
         return loss
 
     def _follow(self, encoder: ViewEncoder) -> None:
         """Move the copy towards the trained weights. Before the first step it takes them whole."""
         share = 1 - self.momentum if self.enqueued else 1.0
-        trained = dict(chain(encoder.named_parameters("encoder"), self.head.named_parameters("head")))
-        copies = chain(
-            self.momentum_encoder.named_parameters("encoder"), self.momentum_head.named_parameters("head")
-        )
-        for name, copy in copies:
-            copy.lerp_(trained[name], share)
-        for copy_buffer, buffer in zip(self.momentum_encoder.buffers(), encoder.buffers(), strict=True):
-            copy_buffer.copy_(buffer)
+        for trained, copy in ((encoder, self.momentum_encoder), (self.head, self.momentum_head)):
+            for name, weight in trained.named_parameters():
+                target = copy.get_buffer(name)
+                target.lerp_(whole(weight).to(target.dtype), share)
+        for name, statistics in encoder.named_buffers():
+            self.momentum_encoder.get_buffer(name).copy_(statistics)
 
     def _enqueue(self, keys: Tensor, ids: Tensor) -> None:
         keys, ids = keys[-len(self.queue) :], ids[-len(self.queue) :]
@@ -108,10 +104,10 @@ class MomentumContrast(nn.Module):
         self.enqueued += len(keys)
 
 
-def _from_all_ranks(rows: Tensor) -> Tensor:
-    """Every process enqueues every process's keys, so that their queues stay equal."""
-    if not (distributed.is_available() and distributed.is_initialized()):
-        return rows
-    parts = [torch.empty_like(rows) for _ in range(distributed.get_world_size())]
-    distributed.all_gather(parts, rows.contiguous())
-    return torch.cat(parts)
+def _as_buffers(copy: Module) -> Module:
+    """No optimiser trains a buffer, ZeRO does not cut it up, and every checkpoint saves it."""
+    for module in copy.modules():
+        for name, weight in list(module.named_parameters(recurse=False)):
+            delattr(module, name)
+            module.register_buffer(name, weight.detach())
+    return copy

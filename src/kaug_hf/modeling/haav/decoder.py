@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 from transformers import Cache
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from kaug_hf.modeling.haav.config import HAAVConfig
 from kaug_hf.modeling.layers.attention import CausalAttention, CrossAttention, KeyValues, SetAttention
@@ -11,7 +12,7 @@ from kaug_hf.modeling.layers.gates import GatedSum, Pooling
 from kaug_hf.modeling.layers.sublayers import FeedForward
 
 
-class HierarchicalLayer(nn.Module):
+class HierarchicalLayer(GradientCheckpointingLayer):
     def __init__(self, config: HAAVConfig, index: int) -> None:
         super().__init__()
         spec = config.layer_spec

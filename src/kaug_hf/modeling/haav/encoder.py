@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from kaug_hf.modeling.captioner.config import IMAGE_VIEW, is_retrieved
 from kaug_hf.modeling.haav.config import HAAVConfig
-from kaug_hf.modeling.layers.dropout import drop_some
+from kaug_hf.modeling.layers.dropout import drop_some, spoil
 from kaug_hf.modeling.layers.encoder import MemoryEncoder
 from kaug_hf.modeling.layers.positions import sinusoid
 from kaug_hf.modeling.layers.projection import Projection
@@ -34,7 +34,7 @@ class EncodedViews(NamedTuple):
 class ViewEncoder(nn.Module):
     def __init__(self, config: HAAVConfig) -> None:
         super().__init__()
-        self.sequence_dropout = config.sequence_dropout
+        self.sequence_dropout, self.view_noise = config.sequence_dropout, config.view_noise
         self.position_scale = config.position_scale
         self.projections = nn.ModuleDict(
             {
@@ -72,6 +72,8 @@ class ViewEncoder(nn.Module):
 
     def _embed(self, name: str, vectors: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """One view's tokens and mask, led by a [CLS] that is the mean of the real tokens."""
+        if self.training and self.view_noise:
+            vectors = spoil(vectors, self.view_noise)
         tokens = self.projections[name](vectors)
         if is_retrieved(name):
             crops, ranks = (

@@ -2,8 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
@@ -59,11 +57,6 @@ class HAAVModel(CaptionerModel):
             init.zeros_(module.enqueued)
         else:
             super()._init_weights(module)
-
-    def load_extras(self, source: str | Path, options: dict[str, Any]) -> None:
-        super().load_extras(source, options)
-        if self.contrast is not None:
-            self.contrast.freeze_copy()  # loading makes every weight trainable
 
 
 def _number(image_id: str) -> int:

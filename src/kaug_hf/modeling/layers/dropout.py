@@ -20,3 +20,15 @@ def drop_some(present: Tensor, probability: float) -> Tensor:
     """Clear each true flag with this probability, but never the last one along the last axis."""
     draws = torch.rand(present.shape, device=present.device).masked_fill(~present, -1)
     return present & ((draws >= probability) | (draws == draws.amax(-1, keepdim=True)))
+
+
+def spoil(vectors: Tensor, probability: float) -> Tensor:
+    """For this share of the rows of (rows, ..., size), turn most vectors into zeros or into noise."""
+    rows = (torch.rand(len(vectors), device=vectors.device) < probability).nonzero()[:, 0]
+    if not len(rows):
+        return vectors
+    chosen = vectors[rows]
+    share, kind = torch.rand(2, len(rows), *[1] * (vectors.ndim - 1), device=vectors.device)
+    hit = torch.rand(*chosen.shape[:-1], 1, device=vectors.device) < 0.5 + share / 2
+    noise = torch.randn_like(chosen) * chosen.std() * (kind < 0.5)
+    return vectors.index_copy(0, rows, torch.where(hit, noise, chosen))

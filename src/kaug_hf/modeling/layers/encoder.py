@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from kaug_hf.modeling.layers.attention import MemoryAttention
 from kaug_hf.modeling.layers.sublayers import FeedForward, LayerSpec
 
 
-class EncoderLayer(nn.Module):
+class EncoderLayer(GradientCheckpointingLayer):
     def __init__(self, spec: LayerSpec, slots: int) -> None:
         super().__init__()
         self.attention = MemoryAttention(spec, slots)

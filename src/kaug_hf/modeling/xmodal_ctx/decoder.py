@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import Cache
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from kaug_hf.modeling.layers.attention import CausalAttention, CrossAttention, KeyValues
 from kaug_hf.modeling.layers.gates import GatedSum
@@ -11,7 +12,7 @@ from kaug_hf.modeling.layers.sublayers import FeedForward
 from kaug_hf.modeling.xmodal_ctx.config import XmodalCtxConfig
 
 
-class MeshedLayer(nn.Module):
+class MeshedLayer(GradientCheckpointingLayer):
     def __init__(self, config: XmodalCtxConfig, index: int) -> None:
         super().__init__()
         spec = config.layer_spec

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from kaug_hf.errors import InputError
 from kaug_hf.hub.files import read_json
 
-Kind = Literal["modeling", "processors", "training"]
+Kind = Literal["modeling", "processors", "training", "training/deepspeed"]
 
 
 def preset_names(kind: Kind) -> list[str]:

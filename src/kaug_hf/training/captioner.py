@@ -1,0 +1,143 @@
+"""A captioner's training stage: from captioned photos to a trainer."""
+
+import copy
+import sys
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainingArguments
+from transformers.utils import SAFE_WEIGHTS_NAME
+
+from kaug_hf import distributed
+from kaug_hf.data.captions import load_captions
+from kaug_hf.errors import InputError
+from kaug_hf.knowledge.encoders import canonical_name
+from kaug_hf.modeling.captioner.model import CaptionerModel
+from kaug_hf.training import prepare
+from kaug_hf.training.cache import FeatureCache, file_digest, fingerprint
+from kaug_hf.training.data import CachedCaptions, CaptionCollator, unlabelled_split
+from kaug_hf.training.presets import load_preset
+from kaug_hf.training.recipe import Recipe
+from kaug_hf.training.stage import Sources
+from kaug_hf.training.trainer import CaptionTrainer
+
+
+class CaptionerStage:
+    def __init__(self, plan: Recipe, sources: Sources) -> None:
+        self.plan, self.sources = plan, sources
+        with distributed.main_first():
+            self.splits = load_captions(sources.dataset)
+        if "train" not in self.splits:
+            raise InputError(
+                f"{sources.dataset} has no training split, only {', '.join(self.splits)}; give one that has"
+            )
+        self.settings = plan.settings if plan.continues else _model_settings(plan, sources.encoder)
+        self.digests = {
+            name: [file_digest(row["image"]) for row in self.splits[name]] for name in ("train", "validation")
+        }
+
+    def __len__(self) -> int:
+        return len(self.splits["train"])
+
+    def identity(self) -> dict[str, Any]:
+        plan, sources = self.plan, self.sources
+        rows = (row for name in self.digests for row in self.splits[name])
+        texts = [fingerprint([row["image_id"], row["captions"]]) for row in rows]
+        return {
+            "model": canonical_name(plan.model) if plan.continues else self.settings,
+            "starting weights": plan.continues and file_digest({"path": Path(plan.model, SAFE_WEIGHTS_NAME)}),
+            "dataset": fingerprint([self.digests, texts]),
+            "store_size": plan.store_size,
+            "consensus": plan.consensus,
+            "store_keys": plan.store_keys,
+            "self_critical": plan.self_critical,
+            "settings": plan.settings,
+            "features": sources.features and [path.name for path in sources.features.paths],
+            "unlabelled": sources.unlabelled and Path(sources.unlabelled).name,
+        }
+
+    def trainer(self, args: TrainingArguments) -> CaptionTrainer:
+        model, processor = self._model(args)
+        examples, validation = self._examples(model, processor, args)
+        if not distributed.rank():
+            print(f"Training on {len(examples)} photos, validating on {len(validation)}", file=sys.stderr)
+        return CaptionTrainer(
+            model,
+            args,
+            CaptionCollator(processor, keep_references=self.plan.self_critical is not None),
+            examples,
+            validation,
+            processing_class=processor,
+            self_critical=self.plan.self_critical,
+        )
+
+    def _model(self, args: TrainingArguments) -> tuple[CaptionerModel, Any]:
+        plan, sources, splits, settings = self.plan, self.sources, self.splits, self.settings
+        if plan.continues:
+            model, processor = prepare.trained_captioner(plan.model, settings)
+            if plan.self_critical is None:
+                prepare.add_words(model, processor, splits["train"])
+        else:
+            model, processor = prepare.new_captioner(
+                settings, splits["train"], sources.features.views if sources.features else ()
+            )
+        model.set_tokenizer(processor.tokenizer)
+        if sources.unlabelled and (sources.features or not getattr(model.config, "contrastive_weight", 0)):
+            raise InputError(
+                "--unlabelled needs HAAV's contrastive loss, and views made from photos; leave it out"
+            )
+        if "label_smoothing_factor" in plan.arguments:  # Trainer's own would keep the labels from the model
+            model.config.label_smoothing, args.label_smoothing_factor = args.label_smoothing_factor, 0.0
+        longest = max(
+            prepare.longest_caption(processor, splits["train"]), model.generation_config.max_new_tokens or 0
+        )
+        if unknown := model.generation_config.update(**{"max_new_tokens": longest, **plan.generation}):
+            raise InputError(f"`generate` has no option {min(unknown)}; correct the recipe")
+
+        try:
+            copy.deepcopy(model.generation_config).update(**plan.self_critical or {})
+        except ValueError as error:
+            raise InputError(
+                f"{' '.join(str(error).split()).rstrip('.')}; correct the recipe's self_critical"
+            ) from error
+        if sources.features:
+            sources.features.check_used(model.config.external_views)
+        return model, processor
+
+    def _examples(
+        self, model: CaptionerModel, processor: Any, args: TrainingArguments
+    ) -> tuple[CachedCaptions, CachedCaptions]:
+        plan, sources, splits, digests = self.plan, self.sources, self.splits, self.digests
+        cache = FeatureCache(sources.cache_dir / "features", model, processor, args.device)
+        examples, validation = (
+            CachedCaptions(splits[name], cache, digests[name], sources.features) for name in digests
+        )
+        if len(validation) < 2:
+            raise InputError("CIDEr needs at least 2 readable validation photos; add more")
+        if sources.knowledge:
+            model.set_knowledge(None if sources.knowledge == "none" else sources.knowledge)
+        elif plan.self_critical is None:
+            prepare.add_captions_to_store(model, examples, plan.store_size, sources.cache_dir / "texts")
+        if plan.store_keys == "image":
+            prepare.key_store_by_images(model, examples)
+        examples.weigh_by_consensus(plan.consensus)
+        image_ids = {*examples.rows["image_id"], *validation.rows["image_id"]}
+        examples.retrieve(cache, image_ids)
+        validation.retrieve(cache, image_ids)
+        if not plan.continues:
+            model.fit_features(examples.sample())
+        if sources.unlabelled:
+            held_out = (file_digest(row["image"]) for row in splits.get("test", ()))
+            split, its_digests = unlabelled_split(
+                sources.unlabelled, {*digests["train"], *digests["validation"], *held_out}
+            )
+            examples.unlabelled = CachedCaptions(split, cache, its_digests)
+            examples.unlabelled.retrieve(cache)
+        return examples, validation
+
+
+def _model_settings(plan: Recipe, encoder: str | None) -> dict[str, Any]:
+    settings = load_preset("modeling", plan.model)
+    default_views = settings.pop("default_views", "siglip2")
+    settings |= load_preset("processors", plan.views or default_views) | plan.settings
+    return {**settings, "encoder": canonical_name(encoder)} if encoder else settings
