@@ -1,5 +1,6 @@
 """The `kaug` command. Exit status: 0 done, 1 some inputs failed, 2 bad usage."""
 
+import errno
 import sys
 
 import transformers
@@ -35,9 +36,9 @@ def main(arguments: list[str] | None = None) -> None:
         print(f"kaug: {error}", file=sys.stderr)
         sys.exit(2)
     except OSError as error:
-        if not error.filename:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        if not (error.filename or is_full):
             raise
-        print(
-            f"kaug: {error.filename}: {error.strerror}; check the path and its permissions", file=sys.stderr
-        )
+        fix = "free some space" if is_full else "check the path and its permissions"
+        print(f"kaug: {error.filename or 'cannot write'}: {error.strerror}; {fix}", file=sys.stderr)
         sys.exit(2)

@@ -33,7 +33,7 @@ class Recipe:
         settings: Config fields that replace the model's own.
         self_critical: `generate`'s options for the candidates. With them, the loss is self-critical.
         then: The recipe of the next stage, which continues from this one's best model.
-        lora: The arguments of PEFT's `LoraConfig`. With them, only an adapter is trained.
+        lora: The arguments of the model's `add_lora`. With them, only an adapter is trained.
         options: Those of one family's training.
     """
 
@@ -65,6 +65,8 @@ class Recipe:
         use_cpu = self.arguments.get("use_cpu", device.type == "cpu")
         half = best_dtype(torch.device("cpu") if use_cpu else device) == torch.bfloat16
         automatic = {
+            # The processes' seeds differ, but they must shuffle alike.
+            "data_seed": self.arguments.get("seed", TrainingArguments.seed),
             "use_cpu": use_cpu,
             "bf16": half and not self.arguments.get("fp16"),
             "dataloader_pin_memory": not use_cpu,
@@ -117,7 +119,7 @@ def resolve_recipe(
     if lora is not None:
         if lora < 1:
             raise InputError(f"--lora is {lora}; give the adapter's rank, such as 16")
-        chosen["lora"] = {"r": lora, "lora_alpha": 2 * lora}
+        chosen["lora"] = {"rank": lora}
     start = model or named.get("model", settings["model"])
     continues, family = _is_checkpoint(start), _family(start)
     defaults = [f"default-{family}", *["continue"] * (continues and family != "kaug")]

@@ -23,6 +23,7 @@ class HAAVModel(CaptionerModel):
     """Encodes each view of an image separately, and weighs the views anew for every word."""
 
     config_class = HAAVConfig
+    no_lora = ("contrast",)
     _no_split_modules = ["ViewEncoder", "Decoder", "MomentumContrast", "Retriever", "Detector"]
 
     def __init__(
@@ -37,7 +38,8 @@ class HAAVModel(CaptionerModel):
     def encode(self, views: Features, image_ids: Sequence[str] | None, scored: bool) -> EncodedImages:
         encoded = self.view_encoder(views)
         loss = None
-        if scored and self.contrast is not None:
+        # The momentum copy has no adapter to follow one with.
+        if scored and self.contrast is not None and not getattr(self, "has_adapter", False):
             numbers = (
                 None if image_ids is None else torch.tensor(list(map(_number, image_ids)), device=self.device)
             )
