@@ -1,11 +1,15 @@
 import functools
 import http.server
 import io
+import struct
+import sys
 import threading
 
 import numpy as np
 import pytest
-from PIL import Image
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageCms
 
 from kaug_hf.data.images import find_images, open_image
 from kaug_hf.errors import InputError
@@ -40,7 +44,7 @@ def test_callers_image_is_left_alone(tmp_path):
     exif[0x0112] = 6
     Image.new("RGB", (400, 200)).save(tmp_path / "a.jpg", exif=exif)
     with Image.open(tmp_path / "a.jpg") as opened:
-        assert open_image(opened, min_size=20).size == (200, 400)
+        assert open_image(opened, min_size=20).size == (25, 50)
         assert (opened.size, opened.getexif()[0x0112]) == ((400, 200), 6)
     plain = Image.new("RGB", (2, 2))
     open_image(plain).putpixel((0, 0), (9, 9, 9))
@@ -103,16 +107,15 @@ def test_min_size_shrinks_jpegs_but_not_below_it(tmp_path):
     assert open_image(tmp_path / "a.jpg", min_size=1500).size == (2000, 1000)
 
 
-def test_broken_files_are_named_with_their_reason(tmp_path, monkeypatch):
+def test_broken_files_are_named_with_their_reason(tmp_path):
     whole = io.BytesIO()
     Image.fromarray(np.tile(PICTURE, (9, 9, 1))).save(whole, "JPEG")
     (tmp_path / "half.jpg").write_bytes(whole.getvalue()[: whole.tell() // 2])
     (tmp_path / "empty.jpg").touch()
     (tmp_path / "page.jpg").write_text("<html>")
-    Image.new("1", (500, 500)).save(tmp_path / "huge.png")
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100_000)
+    Image.new("RGB", (4, 4)).save(tmp_path / "program.jpg", "EPS")
     reasons = {"half.jpg": "truncated", "empty.jpg": "empty", "page.jpg": "not an image"}
-    for name, reason in {**reasons, "huge.png": "too large", "gone.jpg": "no such file"}.items():
+    for name, reason in {**reasons, "program.jpg": "not an image", "gone.jpg": "no such file"}.items():
         with pytest.raises(InputError, match=f"{name}: .*{reason}"):
             open_image(tmp_path / name)
 
@@ -128,6 +131,9 @@ def test_urls(tmp_path, monkeypatch):
             np.testing.assert_array_equal(open_image(f"{base}/a.png"), PICTURE)
             with pytest.raises(InputError, match="404"):
                 open_image(f"{base}/b.png")
+            monkeypatch.setattr("kaug_hf.data.images.MAX_DOWNLOAD_BYTES", 100)
+            with pytest.raises(InputError, match="over 100 bytes"):
+                open_image(f"{base}/a.png")
         finally:
             server.shutdown()
 
@@ -146,3 +152,94 @@ def test_find_images(tmp_path):
         find_images([tmp_path, tmp_path / "nowhere"])
     with pytest.raises(InputError, match="no images in"):
         find_images([tmp_path / "empty"])
+
+
+def test_a_folder_reached_through_a_link_counts_once(tmp_path):
+    (tmp_path / "trip").mkdir()
+    (tmp_path / "trip/a.jpg").touch()
+    (tmp_path / "trip/loop").symlink_to(tmp_path)
+    assert find_images(f"{tmp_path}/**/*.jpg") == [tmp_path / "trip/a.jpg"]
+    tmp_path.joinpath(*"a" * 101).mkdir(parents=True)
+    with pytest.raises(InputError, match="nested over 100"):
+        find_images(tmp_path)
+
+
+def encoded(image, kind, **options):
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["HEIF", "AVIF", "JPEG"])
+@pytest.mark.parametrize("orientation", [1, 5, 6])
+def test_phone_formats_load_upright(kind, orientation):
+    pytest.importorskip("pillow_heif").register_heif_opener()
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    stored = Image.fromarray(STORED[orientation].repeat(16, 0).repeat(16, 1))
+    loaded = np.asarray(open_image(encoded(stored, kind, exif=exif.tobytes(), quality=95)))
+    assert np.abs(loaded[8::16, 8::16].astype(int) - PICTURE).mean() < 4
+
+
+def test_heic_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(InputError, match=r"a.jpg: .*kaug_hf\[heic\]"):
+        open_image({"path": "a.jpg", "bytes": b"\0\0\0\x18ftypheic\0\0\0\0"})
+
+
+def test_colour_profiles_are_applied():
+    # sRGB's own profile, with its red and blue primaries exchanged.
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"temp").replace(b"bXYZ", b"rXYZ").replace(b"temp", b"bXYZ")
+    swapped = swapped.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
+    picture = Image.fromarray(PICTURE)
+    data = encoded(picture, "PNG", icc_profile=swapped)
+    for source in (data, Image.open(io.BytesIO(data)), open_image(data)):
+        np.testing.assert_allclose(open_image(source), PICTURE[..., ::-1], atol=2)
+    for ignored in (srgb, b"damaged"):
+        np.testing.assert_array_equal(open_image(encoded(picture, "PNG", icc_profile=ignored)), PICTURE)
+    grey = picture.convert("L")
+    np.testing.assert_array_equal(open_image(encoded(grey, "PNG", icc_profile=swapped)), grey.convert("RGB"))
+
+
+def test_a_wrong_exif_tag_costs_nothing():
+    # Orientation 6, and a resolution written as text.
+    tags = struct.pack("<HHII", 0x0112, 3, 1, 6) + struct.pack("<HHI4s", 0x011A, 2, 3, b"72\0")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    stored = Image.fromarray(STORED[6])
+    np.testing.assert_array_equal(open_image(encoded(stored, "PNG", exif=exif)), PICTURE)
+    np.testing.assert_array_equal(open_image(encoded(stored, "PNG", exif=b"Exif\0\0junkjunk")), STORED[6])
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "BMP"])
+def test_a_large_photo_is_the_same_by_path_and_opened(tmp_path, kind):
+    Image.fromarray(PICTURE).resize((2500, 1800)).save(path := tmp_path / "a", kind)
+    small = open_image(path, min_size=448)
+    assert small.size == (625, 450)
+    with Image.open(path) as opened:
+        for source in (opened, opened, small):
+            np.testing.assert_array_equal(open_image(source, min_size=448), small)
+        assert np.asarray(opened).shape == (1800, 2500, 3)
+
+
+@pytest.mark.filterwarnings("ignore:Image size .400000000")
+def test_the_pixel_limit_is_above_phones_and_checked_before_decoding():
+    usual = Image.MAX_IMAGE_PIXELS
+    phone = encoded(Image.new("L", (16320, 12240), 90), "JPEG")
+    assert open_image(phone, min_size=448).resize((1, 1)).getpixel((0, 0)) == (90, 90, 90)
+    for size in ("20000 20000", "90000 90000", "100001 1"):
+        with pytest.raises(InputError, match="too large.*300,000,000"):
+            open_image(f"P5 {size} 255 ".encode())
+    assert usual == Image.MAX_IMAGE_PIXELS
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@given(st.sampled_from(["JPEG", "PNG", "WEBP", "GIF", "TIFF"]), st.integers(0, 500), st.binary(max_size=3))
+def test_any_damage_gives_a_photo_or_one_line(kind, place, junk):
+    data = encoded(Image.fromarray(PICTURE), kind)
+    try:
+        assert open_image(data[:place] + junk + data[place + 1 :]).mode == "RGB"
+    except InputError as error:
+        assert str(error).startswith("image bytes: ")
+        assert "\n" not in str(error)

@@ -3,20 +3,28 @@
 import glob
 import io
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
+from kaug_hf.data.decoding import decode, to_uint8
+from kaug_hf.data.limits import MAX_DEPTH, MAX_DOWNLOAD_BYTES
 from kaug_hf.errors import InputError
 
 IMAGE_SUFFIXES = frozenset(
-    ".apng .avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split()  # noqa: SIM905
+    ".apng .avif .bmp .gif .heic .heif .hif .jfif .jp2 .jpe .jpeg .jpg .mpo "  # noqa: SIM905
+    ".pgm .png .ppm .tif .tiff .webp".split()
 )
-# Folders that archivers, Windows and file servers fill with thumbnails or deleted photos.
-_SYSTEM_NAMES = frozenset({"__macosx", "$recycle.bin", "system volume information", "@eadir", "#recycle"})
+# What archivers, Windows and file servers fill with thumbnails or deleted photos.
+SYSTEM_NAMES = frozenset(
+    {"__macosx", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini"}
+    | {"@eadir", "#recycle", "#snapshot", "lost+found"}
+)
 _DOWNLOAD_TIMEOUT_SECONDS = 30
 
 
@@ -26,22 +34,23 @@ def open_image(source: Any, min_size: int | None = None) -> Image.Image:
     Args:
         source: A path, an http(s) URL, encoded bytes, a `datasets` `{"path", "bytes"}` dict, a PIL image,
             or an array or tensor (H×W, H×W×C or C×H×W; floats in 0..1 or 0..255).
-        min_size: Lets a JPEG decode at reduced size, several times faster, with both sides at least this.
+        min_size: Lets a large photo come back smaller, and so faster, with both sides at least this.
     """
     if isinstance(source, Mapping) and (source.get("bytes") or source.get("path")):
         if source.get("bytes"):
-            return _decode(io.BytesIO(source["bytes"]), source.get("path") or "image bytes", min_size)
+            return decode(io.BytesIO(source["bytes"]), source.get("path") or "image bytes", min_size)
         source = source["path"]
     if isinstance(source, Image.Image):
-        return _decode(source, getattr(source, "filename", "") or "image", None)
+        name = getattr(source, "filename", "") or "image"
+        return decode((min_size and _undecoded(source)) or source, name, min_size)
     if isinstance(source, bytes | bytearray):
-        return _decode(io.BytesIO(source), "image bytes", min_size)
+        return decode(io.BytesIO(source), "image bytes", min_size)
     if is_url(source):
-        return _decode(io.BytesIO(_download(source)), source, min_size)
+        return decode(_download(source), source, min_size)
     if isinstance(source, str | os.PathLike):
-        return _decode(Path(source), str(source), min_size)
+        return decode(Path(source), str(source), min_size)
     if hasattr(source, "__array__"):
-        return _to_rgb(_from_array(source))
+        return decode(_from_array(source), "image array", min_size)
     raise InputError(f"a {type(source).__name__} is not an image; pass a path, URL, PIL image or array")
 
 
@@ -59,15 +68,23 @@ def find_images(paths: str | Path | Iterable[str | Path]) -> list[Path]:
 
     A file named outright is kept whatever its extension.
     """
+    return list(map(Path, image_names(paths)))
+
+
+def image_names(paths: str | Path | Iterable[str | Path]) -> list[str]:
+    """`find_images` as plain strings, which take a fraction of the memory."""
     given = [paths] if isinstance(paths, str | Path) else list(paths)
-    found: dict[str, Path] = {}
+    # A folder reached by two routes is one folder, but links to one photo stay apart.
+    real = cache(os.path.realpath)
+    found: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for item in given:
         for path in _expand(Path(item).expanduser()):
-            found.setdefault(os.path.abspath(path), path)  # noqa: PTH100 (links to one photo stay apart)
+            found[real(path.parent)].setdefault(path.name, str(path))
     if not found:
         where = ", ".join(map(str, given)) or "an empty list of paths"
         raise InputError(f"no images in {where}; give photos such as .jpg or .png, or a folder of them")
-    return sorted(found.values())
+    names = (name for folder in found.values() for name in folder.values())
+    return sorted(names, key=lambda name: name.replace(os.sep, "\0"))
 
 
 def walk_images(folder: Path) -> Iterator[Path]:
@@ -79,13 +96,15 @@ def walk_images(folder: Path) -> Iterator[Path]:
             folders.clear()
             continue
         seen.add(real)
+        if len(Path(parent).parts) - len(folder.parts) > MAX_DEPTH:
+            raise InputError(f"{folder} has folders nested over {MAX_DEPTH} deep; flatten them")
         folders[:] = sorted(filter(is_visible, folders))
         yield from (Path(parent, name) for name in files if is_image_name(name))
 
 
 def is_visible(name: str) -> bool:
     """Whether a file or folder is the user's own, rather than hidden or the system's."""
-    return not name.startswith(".") and name.lower() not in _SYSTEM_NAMES
+    return not name.startswith(".") and name.lower() not in SYSTEM_NAMES
 
 
 def is_image_name(name: str) -> bool:
@@ -98,8 +117,8 @@ def _expand(path: Path) -> Iterator[Path]:
     elif path.exists():
         yield path
     elif matches := glob.glob(str(path), recursive=True):  # noqa: PTH207 (Path.glob refuses absolute patterns)
-        for match in map(Path, matches):
-            if any(part.lower() in _SYSTEM_NAMES for part in match.parts):
+        for match in map(Path, sorted(matches, key=len)):  # the direct route before any through a link
+            if any(part.lower() in SYSTEM_NAMES for part in match.parts):
                 continue
             if match.is_dir():
                 yield from walk_images(match)
@@ -113,52 +132,35 @@ def _unlistable(error: OSError) -> None:
     raise InputError(f"{error.filename}: {error.strerror}; fix the folder's permissions or leave it out")
 
 
-def _download(url: str) -> bytes:
+def _download(url: str) -> io.BytesIO:
     from huggingface_hub import get_session
 
+    file = io.BytesIO()
     try:
-        response = get_session().get(url, timeout=_DOWNLOAD_TIMEOUT_SECONDS, follow_redirects=True)
+        with get_session().stream(
+            "GET", url, timeout=_DOWNLOAD_TIMEOUT_SECONDS, follow_redirects=True
+        ) as reply:
+            for chunk in reply.iter_bytes() if reply.is_success else ():
+                if file.write(chunk) and file.tell() > MAX_DOWNLOAD_BYTES:
+                    break
     except Exception as error:  # the client's error classes differ between huggingface_hub releases
         raise InputError(f"{url}: download failed ({error}); check the address") from error
-    if not response.is_success:
-        raise InputError(f"{url}: the server answered {response.status_code}; check the address")
-    return response.content
+    if not reply.is_success:
+        raise InputError(f"{url}: the server answered {reply.status_code}; check the address")
+    if file.tell() > MAX_DOWNLOAD_BYTES:
+        raise InputError(f"{url}: over {MAX_DOWNLOAD_BYTES:,} bytes; download it and give its path")
+    file.seek(0)
+    return file
 
 
-def _decode(source: Path | io.BytesIO | Image.Image, name: str, min_size: int | None) -> Image.Image:
-    try:
-        if isinstance(source, Image.Image):
-            return _to_rgb(ImageOps.exif_transpose(source))
-        with Image.open(source) as image:
-            if min_size:
-                image.draft(None, (min_size, min_size))
-            return _to_rgb(ImageOps.exif_transpose(image))
-    except FileNotFoundError as error:
-        raise InputError(f"{name}: no such file; check the path") from error
-    except (IsADirectoryError, PermissionError) as error:
-        raise InputError(f"{name}: {error.strerror}; give a readable image file") from error
-    except Image.DecompressionBombError as error:
-        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
-        raise InputError(f"{name}: too large, over {limit:,} pixels; shrink it") from error
-    except UnidentifiedImageError as error:
-        if isinstance(source, Path) and source.stat().st_size == 0:
-            raise InputError(f"{name}: the file is empty; copy or download it again") from error
-        raise InputError(f"{name}: not an image in a known format; convert it to JPEG or PNG") from error
-    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:  # each codec has its own
-        raise InputError(f"{name}: damaged image ({error}); copy or download it again") from error
-
-
-def _to_rgb(image: Image.Image) -> Image.Image:
-    # Pillow's own conversion clips deep images to white.
-    if image.mode.startswith("I;16"):
-        image = Image.fromarray(_to_uint8(np.asarray(image).astype(np.uint16)))
-    elif image.mode in ("I", "F"):
-        image = Image.fromarray(_to_uint8(np.asarray(image)))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image if image.mode == "RGB" else image.convert("RGB")
-    image.info = {}  # no leftover tag may rotate or key it a second time
-    return image
+def _undecoded(image: Image.Image) -> io.BytesIO | None:
+    """The bytes behind a JPEG that is opened but not yet read, so that it decodes as its path would."""
+    file = getattr(image, "fp", None)
+    is_untouched = getattr(image, "tile", None) and not (getattr(image, "decoderconfig", ()) or image.tell())
+    if image.format not in ("JPEG", "MPO") or not is_untouched or file is None or file.closed:
+        return None
+    file.seek(0)
+    return io.BytesIO(file.read())
 
 
 def _from_array(source: Any) -> Image.Image:
@@ -176,19 +178,4 @@ def _from_array(source: Any) -> Image.Image:
         raise InputError(f"an array of shape {shape} is not one image; pass H×W, H×W×C or C×H×W")
     if array.dtype.kind not in "buif" or not array.min() >= -1e-3:
         raise InputError("the image array holds negative or non-numeric values; pass unnormalised pixels")
-    return Image.fromarray(_to_uint8(array))
-
-
-def _to_uint8(array: np.ndarray) -> np.ndarray:
-    """Scale to 8 bits. Only uint8 and uint16 state their range, so the others get the smallest that fits."""
-    if array.dtype == np.uint8:
-        return array
-    values = np.nan_to_num(array.astype(np.float32), posinf=0)
-    peak = float(values.max())
-    if array.dtype == np.uint16:
-        white = 65535.0
-    elif array.dtype.kind in "fb" and peak <= 1.001:
-        white = 1.0
-    else:
-        white = 255.0 if peak <= 255.5 else max(peak, 65535.0)
-    return np.rint(values * (255 / white)).clip(0, 255).astype(np.uint8)
+    return Image.fromarray(to_uint8(array))

@@ -13,10 +13,12 @@ from contextlib import contextmanager
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any
 
 import ijson
 
+from kaug_hf.data.limits import MAX_CHARACTERS, MAX_DEPTH, Nesting, check_text
 from kaug_hf.errors import InputError
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -53,7 +55,7 @@ def format_of(path: Path) -> str:
 def read_lines(path: str | Path) -> Iterator[tuple[int, str]]:
     """Yield `(line number, stripped text)` for each line that is not blank."""
     path = Path(path)
-    with _open(path) as file:
+    with open_text(path) as file:
         for number, line in enumerate(file, 1):
             if "\0" in line:
                 raise InputError(f"{path} is not UTF-8 text; save it as UTF-8")
@@ -78,16 +80,21 @@ def read_rows(path: str | Path, columns: Collection[str] = ()) -> Iterator[Row]:
     else:
         for number, line in read_lines(path):
             where = f"{path}, line {number}"
-            try:
-                item = json.loads(line)
-            except (ValueError, RecursionError) as error:
-                reason = getattr(error, "msg", error)
-                raise InputError(f"{where}: invalid JSON ({reason}); write one object a line") from error
-            yield _json_row(item, where)
+            yield _json_row(parse_json_line(line, where), where)
+
+
+def parse_json_line(line: str, where: str) -> Any:
+    if line.count("[") + line.count("{") > MAX_DEPTH:
+        Nesting(where).check(line.encode())
+    try:
+        return json.loads(line)
+    except ValueError as error:
+        reason = getattr(error, "msg", error)
+        raise InputError(f"{where}: invalid JSON ({reason}); write one object a line") from error
 
 
 def is_json_list(path: Path) -> bool:
-    with _open(path) as file:
+    with open_text(path) as file:
         return file.read(4096).lstrip().startswith("[")
 
 
@@ -100,23 +107,31 @@ def read_json_rows(path: Path, key: str = "") -> Iterator[Row]:
 
 def read_json_items(path: Path, prefix: str) -> Iterator[Any]:
     """Stream the values at an ijson prefix, such as `images.item`, from a JSON file of any size."""
-    with _open(path) as file:
+    with open_text(path) as file:
         file.read(1)  # names a wrong encoding, which the parser would call a syntax error
-    with _open(path, binary=True) as file:
+    with open_text(path, binary=True) as file:
         if file.read(3) != codecs.BOM_UTF8:
             file.seek(0)
+        nesting = Nesting(path)
+        checked = SimpleNamespace(read=lambda size: nesting.check(file.read(size)))
         try:
-            yield from ijson.items(file, prefix, use_float=True, multiple_values=True)
+            yield from ijson.items(checked, prefix, use_float=True, multiple_values=True)
         except ijson.JSONError as error:
             said = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
-            reason = clean_text(said.partition("(right here)")[0])[:160]
+            reason = clean_text(said.partition("(right here)")[0][:1000])[:160]
             fix = "save it as UTF-8" if "UTF8" in reason else "repair it or download it again"
             raise InputError(f"{path}: invalid JSON ({reason}); {fix}") from error
 
 
-def clean_text(text: str) -> str:
+def clean_text(text: str, where: str = "a text") -> str:
     """One spelling for text that looks the same: composed accents, single spaces and no control codes."""
+    check_text(text, where)
     return " ".join(unicodedata.normalize("NFC", _CONTROLS.sub("", text)).split())
+
+
+def printable(text: str) -> str:
+    """One line that a terminal shows rather than obeys."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
 
 
 def as_id(cell: Any) -> str:
@@ -130,17 +145,22 @@ def as_list(cell: Any) -> list[Any]:
         for parse in (json.loads, ast.literal_eval):
             try:
                 return list(parse(cell))
-            except (ValueError, SyntaxError):
+            except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
                 continue
     values = cell if isinstance(cell, list) else [cell]
     return [value for value in values if value not in (None, "") and value == value]  # NaN is pandas' blank
 
 
 @contextmanager
-def _open(path: Path, binary: bool = False) -> Iterator[IO[Any]]:
+def open_text(path: Path, binary: bool = False, newline: str | None = None) -> Iterator[IO[Any]]:
+    """A UTF-8 file, gzipped or not, whose errors name the cause."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rb") if binary else opener(path, "rt", encoding="utf-8-sig") as file:
+        with (
+            opener(path, "rb")
+            if binary
+            else opener(path, "rt", encoding="utf-8-sig", newline=newline) as file
+        ):
             yield file
     except UnicodeDecodeError as error:
         raise InputError(f'{path} is not UTF-8 text; save it as UTF-8 (in Excel, "CSV UTF-8")') from error
@@ -156,7 +176,7 @@ def _json_row(item: Any, where: str) -> Row:
     return Row(item, where)
 
 
-def _find_header(path: Path, columns: Collection[str]) -> tuple[int, str]:
+def find_header(path: Path, columns: Collection[str]) -> tuple[int, str]:
     """The header's line number and delimiter."""
     found = []
     for number, line in islice(read_lines(path), _MAX_TITLE_LINES):
@@ -173,8 +193,8 @@ def _find_header(path: Path, columns: Collection[str]) -> tuple[int, str]:
 
 
 def _read_csv(path: Path, columns: Collection[str]) -> Iterator[Row]:
-    start, delimiter = _find_header(path, columns)
-    with _open(path) as file:
+    start, delimiter = find_header(path, columns)
+    with open_text(path) as file:
         reader = csv.reader(
             islice(file, start - 1, None), delimiter=delimiter, skipinitialspace=True, strict=True
         )
@@ -195,6 +215,11 @@ def _read_csv(path: Path, columns: Collection[str]) -> Iterator[Row]:
                     cells += [""] * (len(header) - len(cells))
                     yield Row({name: cell for name, cell in zip(header, cells, strict=False) if name}, where)
         except csv.Error as error:
+            if "field limit" in str(error):
+                raise InputError(
+                    f"{path}, line {number}: a cell has over {MAX_CHARACTERS:,} characters; "
+                    "shorten it, or close its quote"
+                ) from error
             raise InputError(
                 f'{path}, line {number}: {error}; close every quote, and write a quote inside one as ""'
             ) from error

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from kaug_hf.data.limits import check_text
 from kaug_hf.errors import InputError
 
 # A bare word is far from what dual encoders saw in training, so it is embedded inside a phrase.
@@ -32,7 +33,7 @@ class Entry:
     source_image: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "text", " ".join(self.text.split()))
+        object.__setattr__(self, "text", " ".join(check_text(self.text, "a store entry").split()))
         for name in ("aliases", "photos"):
             values = getattr(self, name)
             object.__setattr__(self, name, (values,) if isinstance(values, str | Path) else tuple(values))

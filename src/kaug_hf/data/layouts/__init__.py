@@ -28,20 +28,22 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_FORMATS = (*TABLE_SUFFIXES, *IMAGE_SUFFIXES, ".txt", ".parquet")
 
 
-def open_layout(source: str | Path) -> Layout:
+def open_layout(source: str | Path, need_captions: bool = True) -> Layout:
     """Open a dataset's folder, its caption file, or a Hub dataset id."""
     path = Path(source).expanduser()
     if path.is_dir():
-        if layout := find_layout(path):
+        if layout := find_layout(path, need_captions):
             return layout
         raise InputError(
             f"{path} has no captions; add a metadata.csv with file_name and caption columns, "
             "or a .txt file beside each photo, or give the path of your caption file"
         )
     if path.exists():
-        return open_hub(path) if format_of(path) == ".parquet" else Layout(_read_file(path))
+        if format_of(path) == ".parquet":
+            return open_hub(path, need_captions)
+        return Layout(_read_file(path, "train", need_captions))
     if is_hub_id(str(source)):
-        return open_hub(path.as_posix())
+        return open_hub(path.as_posix(), need_captions)
     raise InputError(f"{source}: no such file or folder; check the path, or give a Hub id as owner/name")
 
 
@@ -53,16 +55,20 @@ def is_hub_id(source: str) -> bool:
     )
 
 
-def find_layout(folder: Path) -> Layout | None:
+def find_layout(folder: Path, need_captions: bool = True) -> Layout | None:
     """The captioned dataset in a folder, if it holds one."""
     inner = sorted(path for path in folder.iterdir() if is_visible(path.name) and path.is_dir())
     for places in ([folder], inner):
         files = [file for place in places for file in _caption_files(place)]
         if files:
-            return Layout(chain.from_iterable(_read_part(file, folder) for file in files))
-    if any(any(folder.glob(f"{depth}*.parquet")) for depth in ("", "*/", "*/*/")):
-        return open_hub(folder)
-    return Layout(read_sidecars(folder)) if has_sidecars(folder) else None
+            return Layout(chain.from_iterable(_read_part(file, folder, need_captions) for file in files))
+    if has_parquet(folder):
+        return open_hub(folder, need_captions)
+    return Layout(read_sidecars(folder)) if not need_captions or has_sidecars(folder) else None
+
+
+def has_parquet(folder: Path) -> bool:
+    return any(any(folder.glob(f"{depth}*.parquet")) for depth in ("", "*/", "*/*/"))
 
 
 def json_layout(path: Path) -> str | None:
@@ -91,19 +97,20 @@ def _split_in_name(file: Path) -> str | None:
     return split_named(file.stem.rpartition("_")[2])
 
 
-def _read_part(file: Path, root: Path) -> Iterator[Record]:
+def _read_part(file: Path, root: Path, need_captions: bool) -> Iterator[Record]:
     """Read one of a folder's caption files, whose name or subfolder may give its split."""
     subfolder = "" if file.parent == root else file.parent.name
     inside = file.parent.absolute()
-    for record in _read_file(file, _split_in_name(file) or split_named(subfolder) or "train"):
+    split = _split_in_name(file) or split_named(subfolder) or "train"
+    for record in _read_file(file, split, need_captions):
         if subfolder and record.image and Path(record.image).is_relative_to(inside):
             record = replace(record, name=f"{subfolder}/{record.name}")
         yield record
 
 
-def _read_file(path: Path, split: str = "train") -> Iterator[Record]:
+def _read_file(path: Path, split: str, need_captions: bool) -> Iterator[Record]:
     if is_token_file(path):
         return read_flickr8k(path)
     if (kind := json_layout(path)) == "karpathy":
         return read_karpathy(path)
-    return read_coco(path, split) if kind == "coco" else read_metadata(path, split)
+    return read_coco(path, split) if kind == "coco" else read_metadata(path, split, need_captions)

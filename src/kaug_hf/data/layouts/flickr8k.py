@@ -31,7 +31,7 @@ def read_flickr8k(path: Path) -> Iterator[Record]:
             raise InputError(f"{where}: expected photo.jpg#0, a tab and a caption; fix or remove the line")
         name, image = find(match[1])
         uncaptioned.pop(match[1], None)
-        yield Record(name, clean([match[2] or ""]), image, where, splits.get(match[1], unlisted))
+        yield Record(name, clean([match[2] or ""], where), image, where, splits.get(match[1], unlisted))
     for listed, split in uncaptioned.items():
         name, image = find(listed)
         yield Record(name, [], image, f"the {split} list", split)

@@ -19,8 +19,11 @@ from kaug_hf.data.tables import Row, as_id, column_name
 from kaug_hf.errors import InputError, first_line
 
 
-def open_hub(source: str | Path) -> Layout:
+def open_hub(source: str | Path, need_captions: bool = True) -> Layout:
     splits = _load(source)
+    for columns in (dataset.column_names for dataset in splits.values()):
+        if need_captions and not caption_columns(map(column_name, columns)):
+            raise InputError(f"{source} has no caption column, only {', '.join(columns)}")
     places: dict[str, tuple[str, int]] = {}
 
     def records() -> Iterator[Record]:
@@ -58,8 +61,6 @@ def _load(source: str | Path) -> dict[str, Any]:
             raise InputError(f"{source}: unreadable Parquet ({reason}); save or download it again") from error
         raise InputError(f"{source} is neither a path nor a Hub dataset that loads ({reason})") from error
     for split, dataset in splits.items():
-        if not caption_columns(map(column_name, dataset.column_names)):
-            raise InputError(f"{source} has no caption column, only {', '.join(dataset.column_names)}")
         for column, feature in dataset.features.items():
             if isinstance(feature, datasets.Image):
                 splits[split] = splits[split].cast_column(column, datasets.Image(decode=False))

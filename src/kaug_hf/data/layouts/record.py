@@ -117,11 +117,11 @@ def captions_of(row: Row) -> list[str]:
             if isinstance(text, dict | list):
                 raise InputError(f"{row.where}: {column!r} is nested; give a text or a list of texts")
             texts.append("" if text is None else str(text))
-    return clean(texts)
+    return clean(texts, row.where)
 
 
-def clean(texts: Iterable[str]) -> list[str]:
-    return [caption for text in texts if (caption := clean_text(text))]
+def clean(texts: Iterable[str], where: object) -> list[str]:
+    return [caption for text in texts if (caption := clean_text(text, f"{where}: a caption"))]
 
 
 def _photo_folders(folder: Path) -> list[Path]:

@@ -23,7 +23,7 @@ def read_sidecars(folder: Path) -> Iterator[Record]:
         sidecar = _sidecar(photo)
         unused.discard(sidecar)
         name = photo.relative_to(folder)
-        captions = clean(text for _, text in read_lines(sidecar)) if sidecar else []
+        captions = clean((text for _, text in read_lines(sidecar)), sidecar) if sidecar else []
         split = split_named(name.parts[0]) or "train"
         yield Record(name.as_posix(), captions, str(photo.absolute()), str(photo.parent), split)
     yield from _without_photos(unused, folder)

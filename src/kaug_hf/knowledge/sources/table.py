@@ -20,11 +20,11 @@ def read_table(path: Path) -> Iterator[Entry]:
     for row in read_rows(path, ["text"]):
         if "text" not in row:
             raise InputError(f'{row.where} has no "text", only {", ".join(row) or "nothing"}; add one')
-        if not (text := clean_text(_text(row["text"], row))):
+        if not (text := clean_text(_text(row["text"], row), row.where)):
             skipped.add("with no text", row.where)
             continue
         aliases = [
-            clean_text(alias)
+            clean_text(alias, row.where)
             for value in as_list(row.first(("aliases", "alias")))
             for alias in re.split("[,;|]", _text(value, row))
         ]

@@ -8,4 +8,5 @@ from kaug_hf.knowledge.entry import Entry
 
 
 def read_text(path: Path) -> Iterator[Entry]:
-    return (Entry(text) for _, line in read_lines(path) if (text := clean_text(line)))
+    texts = (clean_text(line, f"{path}, line {number}") for number, line in read_lines(path))
+    return map(Entry, filter(None, texts))
