@@ -13,6 +13,7 @@ from typing import Annotated, TextIO
 import typer
 
 from kaug_hf.data.images import open_image
+from kaug_hf.data.tables import printable
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.build import build_store
 from kaug_hf.knowledge.entry import Entry
@@ -97,4 +98,6 @@ def search(
 def print_entries(entries: list[Retrieved], file: TextIO) -> None:
     width = min(40, max((len(entry.text) for entry in entries), default=0))
     for entry in entries:
-        print(f"{entry.text:{width}}  {entry.score:5.2f}  {entry.type:9}  {entry.region}", file=file)
+        print(
+            printable(f"{entry.text:{width}}  {entry.score:5.2f}  {entry.type:9}  {entry.region}"), file=file
+        )

@@ -47,7 +47,7 @@ def build_store(
     """
     if isinstance(extend, str | Path):
         extend = KnowledgeStore.from_pretrained(extend)
-    name = canonical_name(encoder) if encoder else extend.encoder if extend else DEFAULT_ENCODER
+    name = canonical_name(encoder or (extend.encoder if extend else DEFAULT_ENCODER))
     if extend:
         extend.check_encoder(name)
         if background != "auto":

@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from kaug_hf.errors import InputError, first_line
-from kaug_hf.hub.files import check_format, fetch, read_json
+from kaug_hf.hub.files import check_format, fetch, named_in, read_json
 from kaug_hf.knowledge.index import ApproximateIndex
 
 FORMAT = 1
@@ -70,7 +70,7 @@ def read(source: str | Path, **options: Any) -> Contents:
         tensors = load_file(path(KEYS))
         index = ApproximateIndex.load(path(INDEX)) if manifest["index"] else None
         sizes = {manifest["entries"], len(table), len(tensors["keys"]), len(index or table)}
-        encoder = manifest["encoder"]
+        encoder = named_in(source, str(manifest["encoder"]))
     except (pa.ArrowException, SafetensorError, KeyError, RuntimeError, OSError) as error:
         reason = first_line(error)
         raise InputError(f"store {source} is damaged ({reason}); copy it again or rebuild it") from error

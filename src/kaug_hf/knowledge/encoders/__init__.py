@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kaug_hf.errors import InputError
-from kaug_hf.hub.files import read_config
+from kaug_hf.hub.files import check_followable, read_config
 from kaug_hf.knowledge.encoders.base import TextTower, VisionTower
 from kaug_hf.knowledge.encoders.hf import ClipText, ClipVision, SiglipText, SiglipVision
 from kaug_hf.knowledge.encoders.openclip import OpenClipText, OpenClipVision
@@ -20,6 +20,7 @@ TEXT_TOWERS: dict[str, type[TextTower]] = {"clip": ClipText, "siglip": SiglipTex
 
 def canonical_name(encoder: str | Path) -> str:
     """One name for an encoder, wherever the command runs: a Hub id, or an absolute folder."""
+    check_followable(encoder)
     name = str(encoder)
     prefix = "local-dir:" if name.startswith("local-dir:") else ""
     folder = Path(name.removeprefix(prefix))
