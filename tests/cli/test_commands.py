@@ -136,7 +136,7 @@ def test_evaluate_pope(kaug, kaug_checkpoint, siglip, tmp_path):
             "caption 0.png --model {model} --knowledge bundled",
             "built with google/siglip2-base-patch16-224 but",
         ),
-        ("caption 0.png --output out.csv", "ends in .jsonl"),
+        ("caption 0.png --output out.xlsx", "ends in .jsonl or .csv"),
         ("caption 0.png --output 0.png/out.jsonl", "0.png"),
         ("ask missing.jpg Who?", "missing.jpg: no such file"),
         ("store search . 0.png", "has no store.json"),

@@ -1,60 +1,96 @@
 """`kaug caption`."""
 
 import sys
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
+from kaug_hf import distributed
 from kaug_hf.cli.options import Knowledge, MaxNewTokens, Model
-from kaug_hf.data.images import find_images
+from kaug_hf.data.collection import Collection
+from kaug_hf.data.tables import printable
 from kaug_hf.errors import InputError
 from kaug_hf.inference.loading import OWN, load
-from kaug_hf.inference.outputs import JsonLines, Output, Sidecars
+from kaug_hf.inference.outputs import Output, RowFile, Sidecars
 from kaug_hf.inference.photos import caption_files
+
+_SECONDS_BETWEEN_LOG_LINES = 30
 
 
 def caption(
-    paths: Annotated[list[str], typer.Argument(help="Photos, folders or globs.")],
+    paths: Annotated[list[str], typer.Argument(help="Photos, folders, globs or datasets.")],
     model: Model = None,
     knowledge: Knowledge = OWN,
     prompt: Annotated[
         str | None, typer.Option(help="KAug's instruction, or a captioner's first words.")
     ] = None,
-    output: Annotated[Path | None, typer.Option(help="A JSON Lines file to add to.")] = None,
+    output: Annotated[Path | None, typer.Option(help="A .jsonl or .csv file to add to.")] = None,
     sidecar: Annotated[bool, typer.Option("--sidecar", help="Write photo.txt beside each photo.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace existing captions.")] = False,
-    batch_size: Annotated[int | None, typer.Option(min=1)] = None,
+    split: Annotated[str | None, typer.Option(help="Only this split of a dataset.")] = None,
+    batch_size: Annotated[int | None, typer.Option(min=1, help="Photos captioned at once.")] = None,
     max_new_tokens: MaxNewTokens = None,
 ) -> None:
     """Caption photos. A rerun with --output or --sidecar does only what is missing."""
-    images = find_images(paths)
-    sidecars: list[Output] = [Sidecars(images, overwrite)] if sidecar else []
-    outputs = sidecars + ([JsonLines(output, overwrite)] if output else []) or [Output()]
-    missing = [image for image in images if any(out.needs(image) for out in outputs)]
-    if kept := len(images) - len(missing):
-        print(f"{kept} photo(s) already have captions; --overwrite replaces them", file=sys.stderr)
-    if not missing:
-        return
-    options = {"max_new_tokens": max_new_tokens} if max_new_tokens else {}
-    results = caption_files(*load(model, knowledge), missing, prompt, batch_size, **options)
-    progress = tqdm(results, total=len(missing), unit=" photos", disable=len(missing) == 1 or None)
+    distributed.join()
+    with distributed.main_first():
+        photos = Collection(paths, split)
+    if sidecar and photos.embedded:
+        raise InputError("photos inside a dataset's files have no folder for a sidecar; use --output")
     with ExitStack() as stack:
-        for out in outputs:
-            stack.enter_context(closing(out))
-        failures = sum(not _record(image, result, outputs) for image, result in progress)
+        # The first process alone reads and writes the outputs.
+        outputs: list[Output] = []
+        if distributed.rank() == 0:
+            outputs += [Sidecars(photos.names, overwrite)] if sidecar else []
+            outputs += [stack.enter_context(closing(RowFile(output, overwrite)))] if output else []
+            outputs = outputs or [Output()]
+        wanted = [name for name in photos.names if any(out.needs(name) for out in outputs)]
+        missing = distributed.gather(wanted)[0]
+        if outputs and (kept := len(photos.names) - len(missing)):
+            print(f"{kept:,} photo(s) already have captions; --overwrite replaces them", file=sys.stderr)
+        if not missing:
+            return
+        options = {"max_new_tokens": max_new_tokens} if max_new_tokens else {}
+        results = caption_files(
+            *load(model, knowledge), missing, prompt, batch_size, photos.source, **options
+        )
+        failures = _record(results, len(missing), outputs)
+    if outputs and (output or sidecar):
+        failed = f"; {failures:,} failed, and a rerun tries them again" if failures else ""
+        print(f"Captioned {len(missing) - failures:,} photo(s){failed}", file=sys.stderr)
     if failures:
         raise typer.Exit(1)
 
 
-def _record(image: Path, result: str | InputError, outputs: list[Output]) -> bool:
-    with tqdm.external_write_mode():
-        if isinstance(result, InputError):
-            print(f"kaug: {result}", file=sys.stderr)
-            return False
-        for out in outputs:
-            if out.needs(image):
-                out.write(image, result)
-    return True
+def _record(results: Iterator[tuple[str, str | InputError]], total: int, outputs: list[Output]) -> int:
+    """Write each result as it comes, and count the failures."""
+    on_screen = sys.stderr.isatty()
+    pause = 0 if on_screen else _SECONDS_BETWEEN_LOG_LINES
+    bar = tqdm(
+        results,
+        total=total,
+        unit=" photos",
+        smoothing=0,  # results come a batch at a time
+        miniters=1,
+        delay=pause,
+        mininterval=pause or 0.1,
+        disable=total == 1 or not outputs,
+    )
+    failures = 0
+    for image, result in bar:
+        errors = [result] if isinstance(result, InputError) and outputs else []
+        with tqdm.external_write_mode() if on_screen else nullcontext():
+            for out in outputs:
+                try:
+                    if isinstance(result, str) and out.needs(image):
+                        out.write(image, result)
+                except InputError as error:
+                    errors.append(error)
+            for reason in errors:
+                print(f"kaug: {printable(str(reason))}", file=sys.stderr)
+        failures += bool(errors)
+    return failures

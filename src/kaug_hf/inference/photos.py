@@ -1,41 +1,62 @@
-"""Captioning files, where a broken photo costs only itself."""
+"""Captioning many photos, where a broken one costs only itself."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar
 
+from kaug_hf import distributed
 from kaug_hf.errors import InputError
 from kaug_hf.inference.generation import BATCH_SIZE, prepare, write_texts
+
+T = TypeVar("T")
+
+# Each may hold a whole decoded photo.
+_MOST_DECODERS = 8
 
 
 def caption_files(
     model: Any,
     processor: Any,
-    paths: Sequence[Path],
+    photos: Sequence[T],
     prompt: str | None = None,
     batch_size: int | None = None,
+    source: Callable[[T], Any] = lambda photo: photo,
     **generate_kwargs: Any,
-) -> Iterator[tuple[Path, str | InputError]]:
-    """Each path in order, with its caption or the reason that it has none."""
+) -> Iterator[tuple[T, str | InputError]]:
+    """Each photo in order, with its caption or the reason that it has none.
 
-    def read(batch: Sequence[Path]) -> tuple[Any, dict[Path, InputError]]:
-        images, failures = [], {}
-        for path in batch:
-            try:
-                images.append(processor.open_image(path))
-            except InputError as error:
-                failures[path] = error
-        prompts = [prompt] * len(images) if prompt else None
-        return prepare(processor, images, prompts) if images else None, failures
+    Processes that have joined take the batches in turn, and each of them yields every result.
 
-    step = batch_size or BATCH_SIZE
+    Args:
+        source: Turns an item of `photos` into what `open_image` takes.
+    """
+
+    def open_one(photo: T) -> Any:
+        try:
+            return processor.open_image(source(photo))
+        except InputError as error:
+            return InputError(str(error))  # without its traceback, which holds the pixels
+
+    def read(start: int) -> tuple[Any, list[InputError | None]]:
+        first = start + distributed.rank() * size
+        opened = list(decoders.map(open_one, photos[first : first + size]))
+        images = [one for one in opened if not isinstance(one, InputError)]
+        inputs = prepare(processor, images, [prompt] * len(images) if prompt else None) if images else None
+        return inputs, [one if isinstance(one, InputError) else None for one in opened]
+
+    size = batch_size or BATCH_SIZE
+    step = size * distributed.world_size()
     # The next batch is decoded while the model works on this one.
-    with ThreadPoolExecutor(1) as reader:
-        ahead = reader.submit(read, paths[:step])
-        for start in range(0, len(paths), step):
+    with (
+        ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_DECODERS)) as decoders,
+        ThreadPoolExecutor(1) as reader,
+    ):
+        ahead = reader.submit(read, 0)
+        for start in range(0, len(photos), step):
             inputs, failures = ahead.result()
-            ahead = reader.submit(read, paths[start + step : start + 2 * step])
+            ahead = reader.submit(read, start + step)
             texts = iter(write_texts(model, processor, inputs, **generate_kwargs) if inputs else ())
-            for path in paths[start : start + step]:
-                yield path, failures.get(path) or next(texts)[0]
+            results = distributed.gather([failure or next(texts)[0] for failure in failures])
+            yield from zip(photos[start : start + step], chain(*results), strict=True)
