@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, default_collate
 from transformers import AutoModel, AutoProcessor
 
 from kaug_hf.data.captions import load_captions
-from kaug_hf.evaluation.captions import ends_mid_phrase
+from kaug_hf.evaluation.benchmarks.captions import ends_mid_phrase
 from kaug_hf.evaluation.leaks import refuse_leak
 from kaug_hf.metrics import cider_d, tokenize
 from kaug_hf.runtime import best_dtype
@@ -24,6 +24,7 @@ from kaug_hf.training.data import CachedCaptions
 
 CPU = torch.device("cpu")
 ZEROED_SHARE = 0.8
+NOISES = ("clean", "zeroed", "Gaussian", "scrambled")
 
 
 class Run:
@@ -70,6 +71,8 @@ class Run:
             views[view] = vectors + 3 * vectors.std() * torch.randn(vectors.shape, generator=draws).to(
                 vectors
             )
+        elif noise == "scrambled":  # a kind that training never shows
+            views[view] = vectors[..., torch.randperm(vectors.shape[-1], generator=draws)]
         labels = self.processor(captions=list(self.examples.rows["captions"][:50])).labels
         layers = self.model(features=views, labels=labels, output_attentions=True).cross_attentions
         weights = layers[-1].float().mean(1)[labels >= 0].mean(0)
@@ -95,9 +98,7 @@ def main(
             systems["Swapped store"] = Run(model, split, cache, store).captions()
         if run.model.config.model_type == "haav":
             for view in run.model.config.view_sizes:
-                weights = (
-                    f"{noise} {run.view_weight(view, noise):.3f}" for noise in ("clean", "zeroed", "Gaussian")
-                )
+                weights = (f"{noise} {run.view_weight(view, noise):.3f}" for noise in NOISES)
                 print(f"Weight of {view}:", ", ".join(weights))
     references = [list(map(tokenize, group)) for group in split["captions"]]
     scores = {name: cider_d(list(map(tokenize, texts)), references) for name, texts in systems.items()}

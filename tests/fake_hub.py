@@ -15,11 +15,15 @@ REPO = r"([\w.-]+/[\w.-]+)"
 class Repo:
     def __init__(self, private):
         self.private = private
-        self.files = {}
+        self.commits = {}
+        self.commit({})
 
-    @property
-    def sha(self):
-        return hashlib.sha1(repr(sorted(self.files.items())).encode()).hexdigest()
+    def commit(self, files):
+        self.files, self.sha = (
+            files,
+            hashlib.sha1(repr([list(self.commits), sorted(files)]).encode()).hexdigest(),
+        )
+        self.commits[self.sha] = files
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -50,9 +54,13 @@ class Handler(BaseHTTPRequestHandler):
             )
         if found := re.match(f"/api/models/{REPO}/commit/", path):
             repo = repos[found[1]]
+            files = dict(repo.files)
             for line in map(json.loads, body.splitlines()):
                 if line["key"] == "file":
-                    repo.files[line["value"]["path"]] = base64.b64decode(line["value"]["content"])
+                    files[line["value"]["path"]] = base64.b64decode(line["value"]["content"])
+                elif line["key"] == "deletedFile":
+                    del files[line["value"]["path"]]
+            repo.commit(files)
             return self.reply(
                 {"commitUrl": f"{self.server.url}/{found[1]}/commit/{repo.sha}", "commitOid": repo.sha}
             )
@@ -60,20 +68,23 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         path = unquote(urlsplit(self.path).path)
-        found = re.match(f"(?:/api/models)?/{REPO}(?:/(resolve|revision|tree)/[^/]+/?(.*))?$", path)
+        found = re.match(f"(?:/api/models)?/{REPO}(?:/(resolve|revision|tree)/([^/]+)/?(.*))?$", path)
         if not found or (repo := self.server.repos.get(found[1])) is None:
             return self.reply({}, 404, X_Error_Code="RepoNotFound")
-        if found[2] in (None, "revision"):
+        name, action, revision, file = found.groups()
+        sha = repo.sha if revision in (None, "main") else revision
+        if (files := repo.commits.get(sha)) is None:
+            return self.reply({}, 404, X_Error_Code="RevisionNotFound")
+        if action in (None, "revision"):
+            siblings = [{"rfilename": f} for f in files]
+            return self.reply({"id": name, "sha": sha, "private": repo.private, "siblings": siblings})
+        if action == "tree" and not file:
             return self.reply(
-                {"id": found[1], "sha": repo.sha, "siblings": [{"rfilename": f} for f in repo.files]}
+                [{"type": "file", "path": f, "size": len(c), "oid": f} for f, c in files.items()]
             )
-        if found[2] == "tree" and not found[3]:
-            return self.reply(
-                [{"type": "file", "path": f, "size": len(c), "oid": f} for f, c in repo.files.items()]
-            )
-        if (content := repo.files.get(found[3])) is None:
-            return self.reply({}, 404, X_Error_Code="EntryNotFound", X_Repo_Commit=repo.sha)
-        return self.reply(content, ETag=hashlib.sha1(content).hexdigest(), X_Repo_Commit=repo.sha)
+        if (content := files.get(file)) is None:
+            return self.reply({}, 404, X_Error_Code="EntryNotFound", X_Repo_Commit=sha)
+        return self.reply(content, ETag=hashlib.sha1(content).hexdigest(), X_Repo_Commit=sha)
 
     do_HEAD = do_GET
 
@@ -85,3 +96,14 @@ def serve():
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
+
+
+def environment(hub, home):
+    """For a process that talks to this Hub and no other."""
+    return {
+        "HF_ENDPOINT": hub.url,
+        "HF_HOME": str(home),
+        "HF_HUB_CACHE": str(home / "hub"),
+        "HF_TOKEN": "hf_test",
+        "HF_HUB_DISABLE_XET": "1",
+    }

@@ -38,6 +38,7 @@ def main(dataset: str, output_dir: str, encoder: str = DEFAULT_ENCODER) -> None:
         learning_rate=1e-3,
         warmup_steps=0.06,
         save_strategy="no",
+        hub_private_repo=True,  # should you push it: the store holds your captions
         remove_unused_columns=False,  # the collator reads `image_id`, `image` and `captions`
     )
     trainer = Trainer(model, args, collator, photos, processing_class=processor)

@@ -38,8 +38,8 @@ def test_remote_code_survives_load_save_load(kaug_checkpoint, python, tmp_path):
 def test_a_newer_checkpoint_asks_for_an_upgrade(kaug_checkpoint, tmp_path):
     config = shutil.copytree(kaug_checkpoint, tmp_path / "new") / "config.json"
     assert json.loads(config.read_text())["format_version"] == 1
-    config.write_text(json.dumps({**json.loads(config.read_text()), "format_version": 2}))
-    with pytest.raises(kaug_hf.InputError, match=r"format 2.*upgrade kaug_hf"):
+    config.write_text(json.dumps({**json.loads(config.read_text()), "format_version": 99}))
+    with pytest.raises(kaug_hf.InputError, match=r"format 99.*upgrade kaug_hf"):
         kaug_hf.load(config.parent)
 
 
@@ -64,10 +64,7 @@ def test_stores_and_models_go_through_the_hub_privately(kaug_checkpoint, python,
                 message = str(error)
             print(json.dumps([store.texts, pipeline("image-to-text", model="me/kaug")("0.png"), message]))
             """,
-            HF_ENDPOINT=hub.url,
-            HF_HOME=str(tmp_path / "home"),
-            HF_TOKEN="hf_test",
-            HF_HUB_DISABLE_XET="1",
+            **fake_hub.environment(hub, tmp_path / "home"),
         )
     texts, captions, message = json.loads(printed)
     assert texts == store.texts

@@ -6,7 +6,7 @@ import torch
 
 from kaug_hf import HAAVConfig, HAAVModel
 from kaug_hf.modeling.haav import contrastive
-from kaug_hf.modeling.layers.dropout import Dropout, drop_some
+from kaug_hf.modeling.layers.dropout import Dropout, drop_some, spoil
 
 VIEWS = {"a": {"size": 5}, "b": {"size": 5}}
 
@@ -88,3 +88,13 @@ def test_sequence_dropout_keeps_a_real_token():
     kept = drop_some(present, 0.999)
     assert not (kept & ~present).any()
     assert torch.equal(kept.any(1), present.any(1))
+
+
+def test_view_noise_spoils_most_tokens_of_its_share_of_the_photos():
+    torch.manual_seed(0)
+    vectors = torch.randn(4000, 40, 2)
+    spoilt = spoil(vectors, 0.1)
+    changed = (spoilt != vectors).all(-1).float().mean(1)
+    assert (changed > 0).float().mean().item() == pytest.approx(0.1, abs=0.015)
+    assert changed[changed > 0].mean().item() == pytest.approx(0.75, abs=0.03)
+    assert (spoilt == 0).flatten(1).any(1).float().mean().item() == pytest.approx(0.05, abs=0.015)

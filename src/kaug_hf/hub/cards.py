@@ -12,7 +12,7 @@ from kaug_hf.hub.record import read_record
 
 CARD_FILE = "README.md"
 _START, _END = "<!-- Written by kaug_hf. Each push replaces this part. -->", "<!-- End of kaug_hf's part. -->"
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _METRICS = {"cider": "CIDEr", "rouge_l": "ROUGE-L", **{f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)}}
 
 
@@ -25,11 +25,11 @@ def write_card(folder: Path, files: list[str], repo_id: str, earlier: str | None
     config, store = read("config.json"), read("knowledge/store.json") or read("store.json")
     if earlier and not (config or store):  # a processor joins its model's repository
         return earlier
-    record, adapter = read_record(folder, files), read("adapter_config.json")
+    record, adapter = read_record(folder, files), config.get("adapter") or {}
     training = record.get("training", {})
     encoder = (config.get("retriever_config") or store).get("encoder")
-    bases = [adapter.get("base_model_name_or_path"), training.get("start"), encoder]
-    bases = list(dict.fromkeys(name for name in bases if name and _HUB_ID.fullmatch(name)))
+    bases = [adapter.get("base"), training.get("start"), encoder]
+    bases = list(dict.fromkeys(name for name in bases if name and HUB_ID.fullmatch(name)))
     scores = {_METRICS.get(name, name): round(value, 1) for name, value in record.get("scores", {}).items()}
     templates = Environment(loader=PackageLoader(__package__, "."), trim_blocks=True, lstrip_blocks=True)
     templates.filters["code"] = lambda text: f"`{' '.join(str(text).replace('`', ' ').split())}`"

@@ -12,7 +12,7 @@ from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelet
 from tqdm.auto import tqdm
 
 from kaug_hf.errors import InputError, first_line
-from kaug_hf.hub.cards import CARD_FILE, write_card
+from kaug_hf.hub.cards import CARD_FILE, HUB_ID, write_card
 from kaug_hf.hub.files import fetch, read_json
 from kaug_hf.hub.record import RECORD_FILE
 
@@ -61,6 +61,12 @@ def push_folder(
         files = [*read_json(fetch(folder, RECORD_FILE, "model"))["files"], RECORD_FILE]
     else:
         files = sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
+    adapter = read_json(folder / "config.json").get("adapter") if "config.json" in files else None
+    if adapter and (Path(adapter["base"]).exists() or not HUB_ID.fullmatch(adapter["base"])):
+        raise InputError(
+            f"this adapter's base, {adapter['base']}, is a folder that others cannot reach; "
+            "train from the base's Hub id, or call merge_lora() and push the whole model"
+        )
     api = HfApi(token=token)
     try:
         repo_id = api.create_repo(repo_id, private=private is not False, exist_ok=True).repo_id

@@ -8,10 +8,12 @@ from typing import Any
 
 from transformers import PreTrainedConfig, ProcessorMixin
 
-from kaug_hf.hub.files import check_format
+from kaug_hf.hub.files import check_contained, check_format, download_options
 from kaug_hf.hub.push import Pushable
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
+# Format 2 added these. A checkpoint without them stays at 1, which earlier releases read.
+_SINCE_FORMAT_2 = ("adapter", "knowledge_tokens")
 _MODULE = "modeling_kaug_hf"
 
 
@@ -32,7 +34,7 @@ class InstalledCode:
 class ShimConfig(InstalledCode, PreTrainedConfig):
     """A config that saves its format version, the shim and `auto_map`."""
 
-    format_version: int = CHECKPOINT_FORMAT
+    format_version: int = 1
 
     def __post_init__(self, **kwargs: Any) -> None:
         check_format(self.format_version, CHECKPOINT_FORMAT, "the checkpoint")
@@ -49,11 +51,17 @@ class ShimConfig(InstalledCode, PreTrainedConfig):
         super().to_json_file(json_file_path, use_diff)
 
     def to_diff_dict(self) -> dict[str, Any]:
-        return {**super().to_diff_dict(), "format_version": self.format_version}
+        version = 2 if any(getattr(self, name, None) for name in _SINCE_FORMAT_2) else 1
+        return {**super().to_diff_dict(), "format_version": version}
 
 
 class ShimProcessor(InstalledCode, Pushable, ProcessorMixin):
     """A processor that saves the shim and `auto_map`."""
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: str | Path, **kwargs: Any) -> Any:
+        check_contained(pretrained_model_name_or_path, **download_options(kwargs))
+        return super().from_pretrained(pretrained_model_name_or_path, **kwargs)
 
     def to_json_file(self, json_file_path: str | Path) -> None:
         family = type(self).__name__.removesuffix("Processor")

@@ -162,12 +162,14 @@ class Trainer(transformers.Trainer):
     def _prepare_for_training(
         self, max_steps: int, train_dataloader: Any, resume_from_checkpoint: str | None
     ) -> Any:
-        if not (self.is_deepspeed_enabled and resume_from_checkpoint):
-            return super()._prepare_for_training(max_steps, train_dataloader, resume_from_checkpoint)
-        # The stock method insists on finding the frozen weights.
-        prepared = super()._prepare_for_training(max_steps, train_dataloader, None)
-        deepspeed_load_checkpoint(self.model_wrapped, resume_from_checkpoint, load_module_strict=False)
-        self._load_optimizer_and_scheduler(resume_from_checkpoint)
+        # The stock method insists on finding the frozen weights in DeepSpeed's files.
+        stock = None if self.is_deepspeed_enabled else resume_from_checkpoint
+        prepared = super()._prepare_for_training(max_steps, train_dataloader, stock)
+        if resume_from_checkpoint and not stock:
+            deepspeed_load_checkpoint(self.model_wrapped, resume_from_checkpoint, load_module_strict=False)
+            self._load_optimizer_and_scheduler(resume_from_checkpoint)
+        if self.args.world_size > 1:  # the shuffle is settled; dropout and samples should differ
+            transformers.set_seed(self.args.seed + self.args.process_index)
         return prepared
 
     def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:

@@ -65,8 +65,6 @@ class Recipe:
         use_cpu = self.arguments.get("use_cpu", device.type == "cpu")
         half = best_dtype(torch.device("cpu") if use_cpu else device) == torch.bfloat16
         automatic = {
-            # The processes' seeds differ, but they must shuffle alike.
-            "data_seed": self.arguments.get("seed", TrainingArguments.seed),
             "use_cpu": use_cpu,
             "bf16": half and not self.arguments.get("fp16"),
             "dataloader_pin_memory": not use_cpu,

@@ -15,6 +15,7 @@ from kaug_hf.errors import InputError
 from kaug_hf.training import output
 from kaug_hf.training.base import best_evaluation, push_run
 from kaug_hf.training.captioner import CaptionerStage
+from kaug_hf.training.kaug import KAugStage
 from kaug_hf.training.recipe import Recipe, resolve_recipe
 from kaug_hf.training.stage import Sources, Stage
 
@@ -44,6 +45,14 @@ class TrainResult(NamedTuple):
     cider: float | None
 
 
+@contextmanager
+def _progress_to_stderr() -> Iterator[None]:
+    """Trainer and DeepSpeed print theirs."""
+    with redirect_stdout(sys.stderr):
+        yield
+
+
+@_progress_to_stderr()
 def train(
     dataset: str | Path,
     output_dir: str | Path,
@@ -121,7 +130,7 @@ def _run_stage(plan: Recipe, sources: Sources, folder: Path, final_folder: Path)
 
 
 def _stage(plan: Recipe, sources: Sources) -> Stage:
-    return CaptionerStage(plan, sources)
+    return KAugStage(plan, sources) if plan.family == "kaug" else CaptionerStage(plan, sources)
 
 
 def _identity(plan: Recipe, sources: Sources, args: TrainingArguments) -> dict[str, Any]:
@@ -152,12 +161,14 @@ def _train(
         "examples": len(trainer.train_dataset),
         "start": _public_name(plan.model) if plan.continues else None,
     }
-    if args.world_size > 1:  # or every process would draw the same dropout and the same samples
-        set_seed(args.seed + args.process_index)
     if last:
         _say(f"Resuming from step {last[1].global_step} of {args.max_steps}")
-    with output.unfinished(Path(args.output_dir)), redirect_stdout(sys.stderr):  # Trainer prints its progress
-        trainer.train(resume_from_checkpoint=str(last[0]) if last else None)
+    with output.unfinished(Path(args.output_dir)):
+        if last and last[1].global_step >= args.max_steps:  # only the last save is missing
+            trainer._load_from_checkpoint(str(last[0]))
+            trainer.state = last[1]
+        else:
+            trainer.train(resume_from_checkpoint=str(last[0]) if last else None)
         if trainer.best_evaluation() is None:
             trainer.save_model(_internal_call=True)
     return trainer.state

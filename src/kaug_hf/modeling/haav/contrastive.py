@@ -26,14 +26,25 @@ def multi_positive_loss(queries: Tensor, keys: Tensor, others: Tensor, usable: T
     return F.softplus(negatives.logsumexp(-1, keepdim=True) - positives).mean()
 
 
+class BatchNorm(nn.BatchNorm1d):
+    """In float32, since DeepSpeed halves the weights' precision but not the statistics'."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        parts = self.running_mean, self.running_var, self.weight, self.bias
+        mean, variance, weight, bias = (None if part is None else part.float() for part in parts)
+        return F.batch_norm(input.float(), mean, variance, weight, bias, self.training, eps=self.eps).to(
+            input.dtype
+        )
+
+
 class ContrastiveHead(nn.Module):
     def __init__(self, config: HAAVConfig) -> None:
         super().__init__()
         size, wide = config.hidden_size, config.intermediate_size
         self.mlp = nn.Sequential(
-            *(nn.Linear(size, wide, bias=False), nn.BatchNorm1d(wide), nn.ReLU()),
-            *(nn.Linear(wide, wide, bias=False), nn.BatchNorm1d(wide), nn.ReLU()),
-            *(nn.Linear(wide, size, bias=False), nn.BatchNorm1d(size, affine=False)),
+            *(nn.Linear(size, wide, bias=False), BatchNorm(wide), nn.ReLU()),
+            *(nn.Linear(wide, wide, bias=False), BatchNorm(wide), nn.ReLU()),
+            *(nn.Linear(wide, size, bias=False), BatchNorm(size, affine=False)),
         )
         self.level_attention = SetAttention(config.layer_spec) if config.encoder_layers > 1 else None
 
@@ -74,7 +85,11 @@ class MomentumContrast(nn.Module):
         queries = self.head(encoded)
         with torch.no_grad():
             self._follow(encoder)
-            keys = self.momentum_head(self.momentum_encoder(features)).to(self.queue.dtype)
+            exact = {
+                name: one.to(self.queue.dtype) if one.is_floating_point() else one
+                for name, one in features.items()
+            }
+            keys = self.momentum_head(self.momentum_encoder(exact)).to(self.queue.dtype)
         images, views, _ = keys.shape
         rows = torch.arange(images, device=keys.device)
         ids = torch.full_like(rows, UNKNOWN_IMAGE) if image_ids is None else image_ids

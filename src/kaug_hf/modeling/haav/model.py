@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 from transformers import initialization as init
 
+from kaug_hf.distributed import concatenated
 from kaug_hf.knowledge.retriever import Retriever
 from kaug_hf.modeling.captioner.detector import Detector
 from kaug_hf.modeling.captioner.features import Features
@@ -45,7 +46,9 @@ class HAAVModel(CaptionerModel):
             )
             loss = self.config.contrastive_weight * self.contrast(self.view_encoder, encoded, views, numbers)
         if self.training and self.config.view_dropout:
-            kept = drop_some(torch.ones(len(encoded.lengths), dtype=torch.bool), self.config.view_dropout)
+            draw = drop_some(torch.ones(len(encoded.lengths), dtype=torch.bool), self.config.view_dropout)
+            # The first process draws for all: ZeRO-3 needs them to run the same modules.
+            kept = concatenated(draw[None].to(self.device))[0].tolist()
             encoded = encoded.select([name for name, keep in zip(encoded.lengths, kept, strict=True) if keep])
         levels, mask, lengths = encoded
         if self.config.view_encoding == "concatenated":

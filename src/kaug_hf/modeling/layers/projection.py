@@ -27,7 +27,7 @@ class Standardize(nn.Module):
         self.std.copy_(std.clamp(min=0.1 * float(vectors.float().square().mean().sqrt()) + 1e-6))
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return (vectors - self.mean) / self.std
+        return ((vectors - self.mean) / self.std).to(vectors.dtype)  # DeepSpeed casts no buffers
 
 
 class Projection(nn.Module):
