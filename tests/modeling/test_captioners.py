@@ -16,11 +16,27 @@ PAPER_STYLE = {"encoder_layers": 2, "norm_first": False}
 LONG = {"max_new_tokens": 8, "min_new_tokens": 4}
 
 
-@pytest.fixture(scope="module", params=["haav", "haav paper-style", "xmodal_ctx", "xmodal_ctx paper-style"])
+STYLES = {
+    "haav": {},
+    "haav paper-style": PAPER_STYLE,
+    "xmodal_ctx": {},
+    "xmodal_ctx paper-style": PAPER_STYLE,
+    "clmiu": {},
+    "clmiu patches": {"views": {"patches": {}}, "graph_layers": [1, 2]},
+    "clmiu post-norm, added concepts": {
+        "norm_first": False,
+        "graph_injection": "addition",
+        "graph_layers": [1],
+    },
+}
+
+
+@pytest.fixture(scope="module", params=STYLES)
 def captioner(request, siglip):
-    family, _, style = request.param.partition(" ")
     # Untied, since a random tied model only repeats its input.
-    return getattr(captioners, family)(siglip, tie_word_embeddings=False, **(PAPER_STYLE if style else {}))
+    return getattr(captioners, request.param.split()[0])(
+        siglip, tie_word_embeddings=False, **STYLES[request.param]
+    )
 
 
 @pytest.mark.parametrize(
@@ -57,6 +73,13 @@ def test_batch_equals_single_calls(captioner, beams):
 def test_keys_and_values_are_projected_once_per_image(captioner):
     model, processor = captioner
     rows = []
+    if model.config.model_type == "clmiu":  # the image's pass, and then one for the beams at each step
+        with model.decoder.layers[0].attention.k_proj.register_forward_hook(
+            lambda _, inputs, output: rows.append(tuple(output.shape[:2]))
+        ):
+            model.generate(**processor(images=captioners.photos(2)), num_beams=5, **LONG)
+        assert rows[0][0] == 2 and set(rows[1:]) == {(10, 2)}
+        return
     projection = model.decoder.layers[0].cross_attention.k_proj
     with projection.register_forward_hook(lambda _, inputs, output: rows.append(len(output))):
         model.generate(**processor(images=captioners.photos(2)), num_beams=5, **LONG)
@@ -152,11 +175,12 @@ def test_no_image_retrieves_its_own_captions(siglip):
         model.train()(pixels, labels=torch.tensor([[9, 3]]))
 
 
-def test_the_store_shapes_the_output_and_can_be_swapped_or_removed(siglip):
-    model, processor = captioners.haav(siglip)
+@pytest.mark.parametrize("family", [captioners.haav, captioners.clmiu])
+def test_the_store_shapes_the_output_and_can_be_swapped_or_removed(siglip, family):
+    model, processor = family(siglip)
     inputs = processor(captioners.photos(1), text="A")
     logits = [model(**inputs).logits]
-    for store in (build_store(["only one entry"], siglip), None):
+    for store in (build_store(["lamp"], siglip), None):
         model.set_knowledge(store)
         logits.append(model(**inputs).logits)
     assert all(each.isfinite().all() for each in logits)
@@ -180,9 +204,10 @@ def test_a_swapped_store_is_centred_like_the_one_trained_on(siglip, trained_on, 
     )
 
 
+@pytest.mark.parametrize("family", [captioners.haav, captioners.clmiu])
 @pytest.mark.parametrize("tied", [True, False])
-def test_a_checkpoint_reloads_exactly(siglip, tmp_path, tied):
-    model, processor = captioners.haav(siglip, tie_word_embeddings=tied)
+def test_a_checkpoint_reloads_exactly(siglip, tmp_path, tied, family):
+    model, processor = family(siglip, tie_word_embeddings=tied)
     model.save_pretrained(tmp_path)
     processor.save_pretrained(tmp_path)
     loaded, photos = AutoModel.from_pretrained(tmp_path), captioners.photos(2)

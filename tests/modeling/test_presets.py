@@ -7,8 +7,12 @@ import transformers as tf
 
 from kaug_hf.training.presets import load_preset, preset_names
 
-PAIRS = [(model, None) for model in preset_names("modeling")] + [
-    ("haav" if views.startswith("siglip2") else "xmodal-ctx", views) for views in preset_names("processors")
+MODELS = {name: load_preset("modeling", name) for name in preset_names("modeling")}
+CLMIU_VIEWS = {preset["default_views"] for preset in MODELS.values() if preset["model_type"] == "clmiu"}
+PAIRS = [(model, None) for model in MODELS] + [
+    ("haav" if views.startswith("siglip2") else "xmodal-ctx", views)
+    for views in preset_names("processors")
+    if views not in CLMIU_VIEWS
 ]
 
 
@@ -20,16 +24,21 @@ def test_a_preset_trains_and_reloads(model_name, views_name, siglip, detr, tmp_p
         load_preset("processors", views_name or default_views) | captioners.SIZES | {"view_dropout": 0}
     )
     settings["views"] = {name: view for name, view in settings["views"].items() if "size" not in view}
-    for replaced in ("encoder", "vocab_size"):
+    for replaced in ("encoder", "vocab_size", "vision_backbone", "text_backbone"):
         settings.pop(replaced, None)
+    if settings["model_type"] == "clmiu":
+        for layers in {"graph_layers", "reconstruction_layers"} & set(settings):
+            settings[layers] = [min(layer, 2) for layer in settings[layers]]
     if "detector" in settings:
         settings["detector"] = detr
-    model, processor = getattr(captioners, settings.pop("model_type"))(siglip, **settings)
-    inputs = processor(captioners.photos(3), captions=["A red dog.", "A cat", "A boat"])
-    model.train()(**inputs).loss.backward()
-    assert [
-        name for name, weight in model.named_parameters() if weight.requires_grad and weight.grad is None
-    ] == []
+    family = settings.pop("model_type")
+    for stage in [{"pretraining": True}] * (family == "clmiu") + [{}]:
+        model, processor = getattr(captioners, family)(siglip, **settings, **stage)
+        inputs = processor(captioners.photos(3), captions=["A red dog.", "A cat", "A boat"])
+        model.train()(**inputs).loss.backward()
+        assert [
+            name for name, weight in model.named_parameters() if weight.requires_grad and weight.grad is None
+        ] == []
     model.eval().save_pretrained(tmp_path)
     assert torch.equal(tf.AutoModel.from_pretrained(tmp_path)(**inputs).logits, model(**inputs).logits)
 

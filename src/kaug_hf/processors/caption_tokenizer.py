@@ -6,7 +6,10 @@ from collections.abc import Iterable
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 from tokenizers.processors import TemplateProcessing
-from transformers import PreTrainedTokenizerFast
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
+
+from kaug_hf.errors import InputError
+from kaug_hf.hub.files import read_config
 
 # In the order of their ids, which are the authors'.
 SPECIAL_TOKENS = {"unk_token": "<unk>", "pad_token": "<pad>", "bos_token": "<bos>", "eos_token": "<eos>"}
@@ -29,6 +32,17 @@ def train_tokenizer(captions: Iterable[str], vocab_size: int) -> PreTrainedToken
     learner.train_from_iterator(captions, trainer)
     tokens, merges = _contents(learner)
     return _wrap([*fixed, *tokens], merges)
+
+
+def bert_tokenizer(name: str) -> PreTrainedTokenizerFast:
+    """A BERT model's own, with captions running from [CLS] to [SEP]."""
+    if read_config(name, "backbone").get("model_type") != "bert":
+        raise InputError(
+            f"text_backbone {name} is no BERT model; use one such as google-bert/bert-base-uncased"
+        )
+    tokenizer = AutoTokenizer.from_pretrained(name, split_special_tokens=True)
+    tokenizer.bos_token, tokenizer.eos_token = tokenizer.cls_token, tokenizer.sep_token
+    return tokenizer
 
 
 def extend_tokenizer(

@@ -1,4 +1,4 @@
-"""The processor of the encoder-decoder captioners."""
+"""The captioners' processors."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +12,7 @@ from kaug_hf.data.images import as_batch, open_image
 from kaug_hf.errors import InputError
 from kaug_hf.hub.shim import ShimProcessor
 from kaug_hf.knowledge.pixels import RegionPixels
+from kaug_hf.processors.patches import PatchPixels
 
 MAX_CAPTION_TOKENS = 256
 
@@ -66,9 +67,7 @@ class CaptionerProcessor(ShimProcessor):
             if not photos:
                 raise InputError("the list of images is empty; pass at least one")
             photos = list(map(self.open_image, photos))
-            inputs["pixel_values"] = self.pixels(photos)
-            if self.detector_pixels:
-                inputs["detector_pixel_values"] = RegionPixels(**self.detector_pixels)(photos)
+            inputs |= self._image_inputs(photos)
         if text is not None:
             count = len(inputs.get("pixel_values", [text]))
             inputs |= self._prefixes([text] * count if isinstance(text, str) else text)
@@ -81,6 +80,12 @@ class CaptionerProcessor(ShimProcessor):
                 f"images and texts differ in number {sorted(sizes)}; give one text for each image"
             )
         return BatchFeature(inputs, tensor_type=return_tensors)
+
+    def _image_inputs(self, photos: list[Image.Image]) -> dict[str, torch.Tensor]:
+        inputs = {"pixel_values": self.pixels(photos)}
+        if self.detector_pixels:
+            inputs["detector_pixel_values"] = RegionPixels(**self.detector_pixels)(photos)
+        return inputs
 
     def _prefixes(self, texts: Sequence[str]) -> dict[str, torch.Tensor]:
         rows = self.tokenizer(list(texts), add_special_tokens=False).input_ids
@@ -109,3 +114,33 @@ class HAAVProcessor(CaptionerProcessor):
 
 class XmodalCtxProcessor(CaptionerProcessor):
     """Turns photos and captions into `XmodalCtxModel`'s inputs."""
+
+
+class CLMIUProcessor(CaptionerProcessor):
+    """Turns photos and captions into `CLMIUModel`'s inputs.
+
+    Args:
+        patch_pixels: The arguments of `PatchPixels`, for a model that reads the photo's own patches.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        pixel_settings: dict[str, Any] | None = None,
+        detector_pixels: dict[str, Any] | None = None,
+        patch_pixels: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(tokenizer, pixel_settings, detector_pixels, **kwargs)
+        self.patch_pixels = patch_pixels
+
+    def open_image(self, source: Any) -> Image.Image:
+        if self.patch_pixels and self.patch_pixels["short_side"] > self.pixels.size:
+            return open_image(source)
+        return super().open_image(source)
+
+    def patches(self, photos: list[Image.Image]) -> dict[str, torch.Tensor]:
+        return PatchPixels(**self.patch_pixels)(photos) if self.patch_pixels else {}
+
+    def _image_inputs(self, photos: list[Image.Image]) -> dict[str, torch.Tensor]:
+        return super()._image_inputs(photos) | self.patches(photos)

@@ -7,6 +7,7 @@ they are read and then closed, so memory does not grow with the dataset.
 
 import copy
 import hashlib
+import io
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,8 +26,14 @@ from kaug_hf.data.skipped import Skipped
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.retriever import Retriever
 from kaug_hf.knowledge.store import KnowledgeStore
-from kaug_hf.modeling.captioner.config import OBJECTS_VIEW
-from kaug_hf.modeling.captioner.features import Features, detected_view, retrieved_ids, visual_views
+from kaug_hf.modeling.captioner.config import OBJECTS_VIEW, is_retrieved
+from kaug_hf.modeling.captioner.features import (
+    OBJECT_CLASSES,
+    Features,
+    detected_view,
+    retrieved_ids,
+    visual_views,
+)
 from kaug_hf.modeling.captioner.model import CaptionerModel
 from kaug_hf.processors.captioner import CaptionerProcessor
 from kaug_hf.runtime import best_device, best_dtype
@@ -46,7 +53,8 @@ def fingerprint(settings: Any, tensors: Iterable[Tensor] = ()) -> str:
 def file_digest(image: Mapping[str, Any]) -> str:
     """A hash of a file's bytes: its name and date may stay the same when it changes."""
     try:
-        return hashlib.sha256(image.get("bytes") or Path(image["path"]).read_bytes()).hexdigest()[:32]
+        with io.BytesIO(image["bytes"]) if image.get("bytes") else Path(image["path"]).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
     except OSError:
         return "unreadable"  # opening it will say why
 
@@ -71,6 +79,7 @@ class FeatureCache:
         weights = list(self.retriever.state_dict().values())
         if model.detector is not None:
             shape += [model.config.detector_pixels, model.config.views.get(OBJECTS_VIEW)]
+            shape += [OBJECT_CLASSES] * model.config.reads_object_classes
             weights += model.detector.state_dict().values()
         self.folder = Path(folder) / fingerprint([shape, str(self.dtype)], weights)
 
@@ -80,7 +89,7 @@ class FeatureCache:
             row: self.folder / digest[:2] / f"{digest}.safetensors" for row, digest in enumerate(digests)
         }
         mine = distributed.share(list(files))
-        missing = [row for row in mine if not _is_whole(files[row])]
+        missing = [row for row in mine if not is_whole(files[row])]
         skipped, unreadable = Skipped(), []
         with tqdm(total=len(mine), initial=len(mine) - len(missing), desc="Encoding photos", delay=1) as bar:
             for start in range(0, len(missing), _IMAGES_PER_PASS):
@@ -95,7 +104,7 @@ class FeatureCache:
                 if crops:
                     views = self._views(list(crops.values()))
                     for index, row in enumerate(crops):
-                        _write({name: view[index].half() for name, view in views.items()}, files[row])
+                        write_tensors({name: view[index] for name, view in views.items()}, files[row])
         vars(self).pop("_fast_retriever", None)
         skipped.log("photos")
         left_out = {row for rows in distributed.gather(unreadable) for row in rows}
@@ -107,7 +116,7 @@ class FeatureCache:
         views = visual_views(config, self._fast_retriever, pixels["pixel_values"])
         if detector is not None:
             views |= detected_view(config, detector.to(self.device), pixels["detector_pixel_values"])
-        return views
+        return {name: view.half() if view.is_floating_point() else view for name, view in views.items()}
 
     @cached_property
     def _fast_retriever(self) -> Retriever:
@@ -117,7 +126,7 @@ class FeatureCache:
     def search(self, files: Sequence[Path], image_ids: Sequence[Sequence[str]]) -> list[Path]:
         """Retrieve for these photos from the model's store, leaving out each one's own captions."""
         store, config = self.model.knowledge, self.model.config
-        if store is None:
+        if store is None or not any(map(is_retrieved, config.views)):
             return []
         shape = [_store_fingerprint(store), config.views]
         results = []
@@ -129,9 +138,9 @@ class FeatureCache:
             )
             name = fingerprint([shape, list(ids), [file.stem for file in some]])
             results.append(self.folder / "retrieved" / f"{name}.safetensors")
-            if start in distributed.share(starts) and not _is_whole(results[-1]):
+            if start in distributed.share(starts) and not is_whole(results[-1]):
                 regions = torch.stack([read_visual(file)["regions"] for file in some]).to(self.device)
-                _write(retrieved_ids(config, store, regions, ids), results[-1])
+                write_tensors(retrieved_ids(config, store, regions, ids), results[-1])
         distributed.wait()
         return results
 
@@ -154,7 +163,7 @@ def _store_fingerprint(store: KnowledgeStore) -> str:
     return fingerprint([store.source_images, store.index is None], tensors)
 
 
-def _is_whole(file: Path) -> bool:
+def is_whole(file: Path) -> bool:
     try:
         with safe_open(file, "pt"):
             return True
@@ -162,7 +171,7 @@ def _is_whole(file: Path) -> bool:
         return False
 
 
-def _write(tensors: Features, file: Path) -> None:
+def write_tensors(tensors: Features, file: Path) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     partial = file.with_suffix(f".{os.getpid()}.tmp")
     save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, partial)

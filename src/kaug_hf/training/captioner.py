@@ -1,6 +1,7 @@
 """A captioner's training stage: from captioned photos to a trainer."""
 
 import copy
+import logging
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,17 @@ from kaug_hf.data.captions import load_captions
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.encoders import canonical_name
 from kaug_hf.modeling.captioner.model import CaptionerModel
+from kaug_hf.modeling.clmiu import CLMIUModel
 from kaug_hf.training import prepare
 from kaug_hf.training.cache import FeatureCache, file_digest, fingerprint
+from kaug_hf.training.concept_graph import cached_graph, graph_digests
 from kaug_hf.training.data import CachedCaptions, CaptionCollator, unlabelled_split
 from kaug_hf.training.presets import load_preset
 from kaug_hf.training.recipe import Recipe
 from kaug_hf.training.stage import Sources
 from kaug_hf.training.trainer import CaptionTrainer
+
+logger = logging.getLogger(__name__)
 
 
 class CaptionerStage:
@@ -32,6 +37,13 @@ class CaptionerStage:
                 f"{sources.dataset} has no training split, only {', '.join(self.splits)}; give one that has"
             )
         self.settings = plan.settings if plan.continues else _model_settings(plan, sources.encoder)
+        if plan.continues and plan.family == "clmiu":
+            # Self-critical training has no true captions to keep the matching head in step with.
+            refining = {"keep_matching": False} if plan.self_critical is not None else {}
+            self.settings = {"pretraining": False, **self.settings, **refining}
+        if sources.graph and (plan.family != "clmiu" or self.settings.get("graph_layers") == []):
+            logger.warning("This model reads no concept graph, so --graph is unused")
+        self.graph = graph_digests(sources.graph)
         self.digests = {
             name: [file_digest(row["image"]) for row in self.splits[name]] for name in ("train", "validation")
         }
@@ -52,6 +64,7 @@ class CaptionerStage:
             "store_keys": plan.store_keys,
             "self_critical": plan.self_critical,
             "settings": plan.settings,
+            "edges": self.graph or None,
             "features": sources.features and [path.name for path in sources.features.paths],
             "unlabelled": sources.unlabelled and Path(sources.unlabelled).name,
         }
@@ -75,8 +88,12 @@ class CaptionerStage:
         plan, sources, splits, settings = self.plan, self.sources, self.splits, self.settings
         if plan.continues:
             model, processor = prepare.trained_captioner(plan.model, settings)
-            if plan.self_critical is None:
+            if plan.lora and not model.has_adapter:
+                model.add_lora(**plan.lora)
+            if plan.self_critical is None and not model.has_adapter:  # an adapter keeps its base's words
                 prepare.add_words(model, processor, splits["train"])
+        elif plan.lora:
+            raise InputError("LoRA adapts a trained captioner; give its folder as --model")
         else:
             model, processor = prepare.new_captioner(
                 settings, splits["train"], sources.features.views if sources.features else ()
@@ -114,6 +131,12 @@ class CaptionerStage:
         )
         if len(validation) < 2:
             raise InputError("CIDEr needs at least 2 readable validation photos; add more")
+        if isinstance(model, CLMIUModel) and model.config.graph_layers and not plan.continues:
+            captions, size = list(prepare.all_captions(examples.rows)), model.config.graph_size
+            graph = cached_graph(captions, sources.graph, size, plan.options, sources.cache_dir / "graphs")
+            model.set_graph(graph)
+            if graph.entries and not sources.knowledge:
+                prepare.add_to_store(model, examples, graph.store_entries(), sources.cache_dir / "texts")
         if sources.knowledge:
             model.set_knowledge(None if sources.knowledge == "none" else sources.knowledge)
         elif plan.self_critical is None:
@@ -124,7 +147,7 @@ class CaptionerStage:
         image_ids = {*examples.rows["image_id"], *validation.rows["image_id"]}
         examples.retrieve(cache, image_ids)
         validation.retrieve(cache, image_ids)
-        if not plan.continues:
+        if not plan.continues and model.config.standardize_features:
             model.fit_features(examples.sample())
         if sources.unlabelled:
             held_out = (file_digest(row["image"]) for row in splits.get("test", ()))

@@ -46,6 +46,13 @@ class CachedCaptions(Dataset):
             )
         self.rows = split.select_columns(["image_id", "captions"]).select(list(files), keep_in_memory=True)
         self.files = list(files.values())
+        self.processor: Any = cache.processor
+        # A model that trains on pixels reads each photo anew: cached, they would outweigh the photos.
+        self.photos = (
+            split.select(list(files), keep_in_memory=True)
+            if getattr(self.processor, "patch_pixels", None)
+            else None
+        )
         self.retrieved: list[Path] = []
         self.weights: list[np.ndarray] = []
         self.extra, self.views = extra, cache.model.config.external_views
@@ -82,6 +89,9 @@ class CachedCaptions(Dataset):
     def __getitem__(self, index: int) -> dict[str, Any]:
         features = read_visual(self.files[index]) | read_ids(self.retrieved, index)
         example = {**self.rows[index], "features": features}
+        if self.photos is not None:
+            patches = self.processor.patches([self.processor.open_image(self.photos[index]["image"])])
+            features |= {name: batch[0] for name, batch in patches.items()}
         if self.extra:
             features |= self.extra.read(example["image_id"], self.views)
         if self.weights:

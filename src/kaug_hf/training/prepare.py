@@ -16,17 +16,22 @@ from kaug_hf.hub.files import read_config
 from kaug_hf.knowledge.build import MIN_BACKGROUND_PHOTOS, Background, build_store
 from kaug_hf.knowledge.calibration import Calibration
 from kaug_hf.knowledge.embed import Embedder
+from kaug_hf.knowledge.entry import Entry
 from kaug_hf.knowledge.sources import caption_entries
 from kaug_hf.knowledge.store import KnowledgeStore, Photos
 from kaug_hf.modeling.captioner.config import CaptionerConfig, is_retrieved
 from kaug_hf.modeling.captioner.model import CaptionerModel
-from kaug_hf.processors.caption_tokenizer import extend_tokenizer, train_tokenizer
+from kaug_hf.modeling.clmiu import CLMIUConfig
+from kaug_hf.processors.caption_tokenizer import bert_tokenizer, extend_tokenizer, train_tokenizer
 from kaug_hf.processors.captioner import MAX_CAPTION_TOKENS, CaptionerProcessor
 from kaug_hf.training.cache import read_visual
 from kaug_hf.training.data import CachedCaptions
 
 logger = logging.getLogger(__name__)
 
+_PRETRAINED = ("encoder", "retrieval", "detector")
+_BACKBONES = ("vision_backbone", "text_backbone")
+_TOKEN_IDS = [f"{name}_token_id" for name in ("unk", "pad", "bos", "eos", "mask")]
 _MOST_NEW_TOKENS = 4096
 _BACKGROUND_TEXTS = 256
 
@@ -37,20 +42,23 @@ def new_captioner(
     """An untrained captioner, with a tokenizer for this split. `settings` join a model and a view preset."""
     settings = dict(settings)
     config_class = _family(settings.pop("model_type", None), "the model preset")
-    retriever = {key: settings.pop(key) for key in ("encoder", "retrieval", "detector") if key in settings}
+    parts = _PRETRAINED + _BACKBONES * (config_class is CLMIUConfig)
+    pretrained = {key: settings.pop(key) for key in parts if key in settings}
     _check_settings(config_class, settings)
-    config = config_class(**settings, detector_config={} if "detector" in retriever else None)
+    config = config_class(**settings, detector_config={} if "detector" in pretrained else None)
     if needed := [view for view in config.views if not config.is_supplied(view) and view not in precomputed]:
         raise InputError(
             f"the view {needed[0]} cannot be made from photos; give --features, or other --views"
         )
-    tokenizer = train_tokenizer(_captions(split), config.vocab_size)
+    if bert := pretrained.get("text_backbone"):
+        tokenizer = bert_tokenizer(bert)
+        settings |= {name: getattr(tokenizer, name) for name in _TOKEN_IDS}
+    else:
+        tokenizer = train_tokenizer(all_captions(split), config.vocab_size)
     model = MODEL_MAPPING[config_class].from_encoder(
-        **retriever, **{**settings, "vocab_size": len(tokenizer)}
+        **pretrained, **{**settings, "vocab_size": len(tokenizer)}
     )
-    return model, PROCESSOR_MAPPING[config_class](
-        tokenizer, model.config.retriever_config.pixel_settings, model.config.detector_pixels
-    )
+    return model, PROCESSOR_MAPPING[config_class](tokenizer, **model.config.processor_settings)
 
 
 def trained_captioner(checkpoint: str, settings: dict[str, Any]) -> tuple[CaptionerModel, CaptionerProcessor]:
@@ -65,13 +73,15 @@ def trained_captioner(checkpoint: str, settings: dict[str, Any]) -> tuple[Captio
 def add_words(model: CaptionerModel, processor: CaptionerProcessor, split: Any) -> None:
     """Give a trained captioner this split's words, each starting as the mean of its old pieces."""
     old = processor.tokenizer
-    processor.tokenizer = extend_tokenizer(old, _captions(split), _MOST_NEW_TOKENS)
+    if old.mask_token:  # BERT's vocabulary stays as it was pretrained
+        return
+    processor.tokenizer = extend_tokenizer(old, all_captions(split), _MOST_NEW_TOKENS)
     model.resize_token_embeddings(len(processor.tokenizer), mean_resizing=False)
     with torch.no_grad():
         for index in range(len(old), len(processor.tokenizer)):
             token = processor.tokenizer.convert_ids_to_tokens(index)
             pieces = [piece.id for piece in old.backend_tokenizer.model.tokenize(token)]
-            for table in (model.get_input_embeddings().weight, model.get_output_embeddings().weight):
+            for table in (model.get_input_embeddings().weight, *model.get_output_embeddings().parameters()):
                 table[index] = table[pieces].mean(0)
     print(f"Added {len(processor.tokenizer) - len(old)} tokens to the vocabulary", file=sys.stderr)
 
@@ -82,6 +92,10 @@ def add_captions_to_store(model: CaptionerModel, train: CachedCaptions, size: in
         return
     by_image = groupby(caption_entries(train.rows), lambda entry: entry.source_image)
     entries = [entry for _, group in by_image for entry in islice(group, max(size // len(train), 1))]
+    add_to_store(model, train, entries, work_dir)
+
+
+def add_to_store(model: CaptionerModel, train: CachedCaptions, entries: list[Entry], work_dir: Path) -> None:
     encoder = model.config.retriever_config.encoder
     background: Background = "auto"
     texts = list(dict.fromkeys(entry.key_text for entry in entries))
@@ -121,13 +135,13 @@ def _check_settings(config_class: Any, settings: dict[str, Any]) -> None:
         raise InputError(f"{config_class.__name__} has no setting {min(unknown)}; correct the preset")
 
 
-def _captions(split: Any) -> Iterator[str]:
+def all_captions(split: Any) -> Iterator[str]:
     return (caption for group in split["captions"] for caption in group)
 
 
 def _family(model_type: Any, source: str) -> Any:
     if model_type not in CONFIG_MAPPING or not issubclass(CONFIG_MAPPING[model_type], CaptionerConfig):
         raise InputError(
-            f"{source} has model_type {model_type}, which cannot be trained; use --model haav or xmodal-ctx"
+            f"{source} has model_type {model_type}, which cannot be trained; use --model haav, xmodal-ctx or clmiu"
         )
     return CONFIG_MAPPING[model_type]

@@ -1,6 +1,7 @@
 """A `Trainer` that validates by captioning, and keeps the best model whole in its output folder."""
 
 import sys
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -38,17 +39,32 @@ class CaptionTrainer(Trainer):
         super().__init__(*args, compute_metrics=self._score, **kwargs)
         self.add_callback(_EpochCounter(self.train_dataset))
         self.search = self_critical
+        self._parts: defaultdict[str, list[torch.Tensor]] = defaultdict(list)
         if self_critical is not None:
             self.reward = CiderReward(self.train_dataset.rows["captions"])
             self.model_accepts_loss_kwargs = False  # its loss is a mean over images, not over tokens
 
-    def compute_loss(self, model: Any, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+    def compute_loss(
+        self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, **kwargs: Any
+    ) -> Any:
         if self.search is not None:
             with self.accelerator.autocast():
                 inputs = self_critical_inputs(
                     self.model, self.processing_class.tokenizer, self.reward, inputs, self.search
                 )
-        return super().compute_loss(model, inputs, *args, **kwargs)
+        loss, outputs = super().compute_loss(model, inputs, True, **kwargs)
+        if self.model.training and self.search is None:
+            for name, part in outputs.items():
+                if name.endswith("_loss"):
+                    self._parts[name].append(part.detach())
+        return (loss, outputs) if return_outputs else loss
+
+    def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        """Adds each part of the loss: its mean in this process since the last line."""
+        if "loss" in logs:
+            logs |= {name: torch.stack(parts).float().mean().item() for name, parts in self._parts.items()}
+            self._parts.clear()
+        super().log(logs, *args, **kwargs)
 
     @torch.no_grad()
     def prediction_step(

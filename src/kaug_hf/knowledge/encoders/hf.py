@@ -1,5 +1,7 @@
 """CLIP and SigLIP, from transformers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import torch
@@ -11,27 +13,39 @@ from kaug_hf.errors import InputError, first_line
 from kaug_hf.knowledge.encoders.base import TextTower, TowerOutput, VisionTower
 
 
-def _load_half(class_name: str, name: str, dtype: torch.dtype) -> Any:
-    # The other half's weights are expected to go unused, so their report is noise.
+@contextmanager
+def _quiet() -> Iterator[None]:
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     try:
-        whole = transformers.AutoConfig.from_pretrained(name)
-        config = whole.vision_config if "Vision" in class_name else whole.text_config
-        if hasattr(whole, "projection_dim"):
-            # CLIP's halves often keep a stale default of their own.
-            config.projection_dim = whole.projection_dim
-        model, report = getattr(transformers, class_name).from_pretrained(
-            name, config=config, dtype=dtype, output_loading_info=True
-        )
-    except (OSError, SafetensorError) as error:
-        reason = first_line(error).rstrip(".")
-        raise InputError(f"cannot load encoder {name} ({reason}); copy or download it again") from error
+        yield
     finally:
         transformers.logging.set_verbosity(verbosity)
-    if report["missing_keys"]:
-        raise InputError(f"encoder {name} lacks the weight {min(report['missing_keys'])}; use a whole one")
+
+
+@_quiet()
+def load_quietly(
+    model_class: Any, name: str, what: str, optional: tuple[str, ...] = (), **options: Any
+) -> Any:
+    """Part of a checkpoint. The rest is expected to go unused, so its report is noise."""
+    try:
+        model, report = model_class.from_pretrained(name, output_loading_info=True, **options)
+    except (OSError, SafetensorError) as error:
+        reason = first_line(error).rstrip(".")
+        raise InputError(f"cannot load {what} {name} ({reason}); copy or download it again") from error
+    if missing := [key for key in report["missing_keys"] if not key.startswith(optional)]:
+        raise InputError(f"{what} {name} lacks the weight {min(missing)}; use a whole one")
     return model
+
+
+@_quiet()
+def _load_half(class_name: str, name: str, dtype: torch.dtype) -> Any:
+    whole = transformers.AutoConfig.from_pretrained(name)
+    config = whole.vision_config if "Vision" in class_name else whole.text_config
+    if hasattr(whole, "projection_dim"):
+        # CLIP's halves often keep a stale default of their own.
+        config.projection_dim = whole.projection_dim
+    return load_quietly(getattr(transformers, class_name), name, "encoder", config=config, dtype=dtype)
 
 
 class _Vision(VisionTower):

@@ -149,6 +149,16 @@ class CaptionerConfig(KnowledgeConfig):
         }
 
     @property
+    def reads_object_classes(self) -> bool:
+        return False
+
+    @property
+    def processor_settings(self) -> dict[str, Any]:
+        """The arguments of the processor, besides its tokenizer."""
+        pixels = self.retriever_config and self.retriever_config.pixel_settings
+        return {"pixel_settings": pixels, "detector_pixels": self.detector_pixels}
+
+    @property
     def layer_spec(self) -> LayerSpec:
         return LayerSpec(
             self.hidden_size,

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from transformers import GenerationMixin
 
+_IMAGE_INPUTS = ("pixel_values", "features", "image_ids", "detector_pixel_values", "patches", "patch_grid")
+
 
 class SharedMemoryDecoding(GenerationMixin):
     @classmethod
@@ -16,12 +18,12 @@ class SharedMemoryDecoding(GenerationMixin):
         self, inputs: Tensor | None, bos_token_id: Tensor | None, model_kwargs: dict[str, Any]
     ) -> tuple[Tensor, str, dict[str, Any]]:
         """Encode here: `generate` expects one input tensor, and `features` is a dict of them."""
-        pixel_values = model_kwargs.pop("pixel_values", inputs)
-        features, image_ids = model_kwargs.pop("features", None), model_kwargs.pop("image_ids", None)
-        detector_pixels = model_kwargs.pop("detector_pixel_values", None)
+        images = {"pixel_values": inputs} | {
+            name: model_kwargs.pop(name) for name in _IMAGE_INPUTS if name in model_kwargs
+        }
         if model_kwargs.get("encoder_outputs") is None:
-            views = self.read_views(pixel_values, features, image_ids, detector_pixels)
-            model_kwargs["encoder_outputs"] = self.decoder.remember(*self.encode(views, image_ids, False)[:3])
+            views = self.read_views(**images)
+            model_kwargs["encoder_outputs"] = self.remember(views)
             if (bias := self.word_bias(views)) is not None:
                 model_kwargs.setdefault("word_bias", bias[:, None])
         rows = torch.empty(model_kwargs["encoder_outputs"].images, 0, dtype=torch.long, device=self.device)

@@ -43,12 +43,17 @@ class Detector(nn.Module):
         return super().train(False)
 
     @torch.no_grad()
-    def forward(self, pixel_values: Tensor, count: int) -> Tensor:
-        """(images, 1, 3, side, side) -> (images, count, size), surest first; zeros pad each image's list."""
+    def forward(self, pixel_values: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """(images, 1, 3, side, side) -> objects (images, count, size), surest first, and their classes.
+
+        Zeros pad each image's objects, and -1 its classes.
+        """
         output = self.model(pixel_values[:, 0].to(self.model.device, self.model.dtype))
         logits = output.logits.float()
         has_no_object_class = logits.shape[-1] > self.model.config.num_labels
-        confidence = (logits.softmax(-1)[..., :-1] if has_no_object_class else logits.sigmoid()).amax(-1)
+        confidence, classes = (logits.softmax(-1)[..., :-1] if has_no_object_class else logits.sigmoid()).max(
+            -1
+        )
         confidence, best = confidence.topk(min(count, confidence.shape[1]), dim=1)
         centre, size = output.pred_boxes.float().chunk(2, -1)
         objects = torch.cat(
@@ -56,4 +61,5 @@ class Detector(nn.Module):
         )
         kept = confidence >= _MIN_CONFIDENCE
         kept[:, 0] = True  # a view is never empty
-        return objects.take_along_dim(best[..., None], 1) * kept[..., None]
+        objects = objects.take_along_dim(best[..., None], 1) * kept[..., None]
+        return objects, classes.gather(1, best).masked_fill(~kept, -1)

@@ -36,7 +36,7 @@ class CaptionerEnsemble(PreTrainedModel, SharedMemoryDecoding):
     def __init__(self, members: Sequence[CaptionerModel]) -> None:
         if not all(isinstance(member, CaptionerModel) for member in members):
             raise InputError(
-                "only HAAV and Xmodal-Ctx checkpoints form an ensemble; give one other model alone"
+                "only HAAV, Xmodal-Ctx and CLMIU checkpoints form an ensemble; give one other model alone"
             )
         config = copy.deepcopy(members[0].config)
         config.decoder_layers = sum(member.config.decoder_layers for member in members)
@@ -52,8 +52,10 @@ class CaptionerEnsemble(PreTrainedModel, SharedMemoryDecoding):
         decoder_attention_mask: Tensor | None = None,
         word_bias: Tensor | None = None,
         cache: Cache | None = None,
-        pixel_values: None = None,  # these four are named so that `generate` accepts them
+        pixel_values: None = None,  # these six are named so that `generate` accepts them
         detector_pixel_values: None = None,
+        patches: None = None,
+        patch_grid: None = None,
         features: None = None,
         image_ids: None = None,
         **kwargs: Any,

@@ -21,6 +21,8 @@ from kaug_hf.modeling.captioner.config import (
 )
 from kaug_hf.modeling.captioner.detector import Detector
 
+OBJECT_CLASSES = "object_classes"
+
 Features = dict[str, Tensor]
 
 
@@ -40,7 +42,8 @@ def detected_view(
 ) -> Features:
     if detector is None or pixel_values is None or OBJECTS_VIEW not in config.views:
         return {}
-    return {OBJECTS_VIEW: detector(pixel_values, config.views[OBJECTS_VIEW].get("count", MAX_OBJECTS))}
+    objects, classes = detector(pixel_values, config.views[OBJECTS_VIEW].get("count", MAX_OBJECTS))
+    return {OBJECTS_VIEW: objects, **({OBJECT_CLASSES: classes} if config.reads_object_classes else {})}
 
 
 def retrieved_ids(

@@ -108,6 +108,10 @@ class CaptionerModel(KnowledgeModel, SharedMemoryDecoding):
         """The encoder's output and, if `scored`, any loss that the encoder adds."""
         raise NotImplementedError
 
+    def remember(self, views: Features) -> Any:
+        """What `generate` keeps of the images, as `encoder_outputs`."""
+        return self.decoder.remember(*self.encode(views, None, False)[:3])
+
     def set_knowledge(self, store: KnowledgeStore | str | Path | None) -> None:
         """The model learnt to read embeddings centred as its first store's, so later stores follow."""
         super().set_knowledge(store)
@@ -168,27 +172,35 @@ class CaptionerModel(KnowledgeModel, SharedMemoryDecoding):
         features: Mapping[str, Tensor] | None = None,
         image_ids: Sequence[str] | None = None,
         detector_pixel_values: Tensor | None = None,
+        **more: Tensor | None,
     ) -> Features:
         """Every view with its mask. `features` add to, or replace, what the retriever makes of the pixels."""
-        found: Features = {}
-        if pixel_values is not None:
-            if self.retriever is None:
-                raise InputError(
-                    f"this model has no retriever; pass `features` with {', '.join(self.config.views)}"
-                )
-            found = visual_views(self.config, self.retriever, pixel_values)
-            found |= detected_view(self.config, self.detector, detector_pixel_values)
-            if self.knowledge is not None:
-                if self.training and image_ids is None and self.knowledge.source_images:
-                    raise InputError(
-                        "training images could retrieve their own captions; pass their `image_ids`"
-                    )
-                found |= retrieved_ids(self.config, self.knowledge, found["regions"], image_ids)
-        elif features is None:
+        if pixel_values is None and features is None:
             raise InputError("there is nothing to caption; pass `pixel_values` or `features`")
-        return complete(
-            self.config, self.knowledge, {**found, **(features or {})}, self.decoder.embed_tokens.weight
+        found = (
+            {} if pixel_values is None else self.frozen_views(pixel_values, detector_pixel_values, image_ids)
         )
+        found |= {name: tensor for name, tensor in more.items() if tensor is not None}
+        return self.complete_views({**found, **(features or {})}, image_ids)
+
+    def frozen_views(
+        self, pixel_values: Tensor, detector_pixel_values: Tensor | None, image_ids: Sequence[str] | None
+    ) -> Features:
+        """What the retriever, the detector and the store make of the pixels."""
+        if self.retriever is None:
+            raise InputError(
+                f"this model has no retriever; pass `features` with {', '.join(self.config.views)}"
+            )
+        found = visual_views(self.config, self.retriever, pixel_values)
+        found |= detected_view(self.config, self.detector, detector_pixel_values)
+        if self.knowledge is not None:
+            if self.training and image_ids is None and self.knowledge.source_images:
+                raise InputError("training images could retrieve their own captions; pass their `image_ids`")
+            found |= retrieved_ids(self.config, self.knowledge, found["regions"], image_ids)
+        return found
+
+    def complete_views(self, features: Features, image_ids: Sequence[str] | None) -> Features:
+        return complete(self.config, self.knowledge, features, self.decoder.embed_tokens.weight)
 
     def forward(
         self,
@@ -231,13 +243,9 @@ class CaptionerModel(KnowledgeModel, SharedMemoryDecoding):
             encoder_outputs = self.decoder.remember(levels[:, :captioned], mask[:captioned], lengths)
         past = getattr(cache, "self_attention_cache", cache)  # the memory already holds the other half
         input_ids, positions = self._decoder_inputs(decoder_input_ids, decoder_attention_mask, labels, past)
-        if self.training and regularize and labels is not None and self.config.word_dropout:
-            dropped = torch.rand(input_ids.shape, device=input_ids.device) < self.config.word_dropout
-            input_ids = input_ids.masked_fill(dropped & (positions > 0), self.config.unk_token_id)
-        if len(input_ids) % encoder_outputs.images:
-            raise InputError(
-                f"{len(input_ids)} rows of text do not divide among {encoder_outputs.images} images"
-            )
+        if regularize and labels is not None:
+            input_ids = self._drop_words(input_ids, positions, self.config.unk_token_id)
+        self._check_rows(len(input_ids), encoder_outputs.images)
         states, layer_inputs, view_weights = self.decoder(input_ids, positions, encoder_outputs, past)
         logits = self.lm_head(states)
         if word_bias is not None:
@@ -245,19 +253,9 @@ class CaptionerModel(KnowledgeModel, SharedMemoryDecoding):
 
         loss = caption_loss = None
         if labels is not None:
-            real = labels != IGNORE
-            losses = F.cross_entropy(
-                logits.flatten(0, 1).float(),
-                labels.flatten(),
-                reduction="none",
-                label_smoothing=self.config.label_smoothing * regularize,
-            )
-            caption_loss = (
-                losses if label_weights is None else losses * label_weights.flatten()
-            ).sum() / real.sum()
+            caption_loss = self._caption_loss(logits, labels, label_weights, regularize)
             loss = caption_loss if encoder_loss is None else caption_loss + encoder_loss
-            if num_items_in_batch is not None:  # this batch's share of an accumulated or distributed one
-                loss = loss * real.sum() / num_items_in_batch
+            loss = self._share(loss, labels, num_items_in_batch)
         return CaptionerOutput(
             loss=loss,
             logits=logits,
@@ -266,6 +264,29 @@ class CaptionerModel(KnowledgeModel, SharedMemoryDecoding):
             decoder_hidden_states=(*layer_inputs, states) if output_hidden_states else None,
             cross_attentions=view_weights if output_attentions else None,
         )
+
+    def _check_rows(self, rows: int, images: int) -> None:
+        if rows % images:
+            raise InputError(f"{rows} rows of text do not divide among {images} images")
+
+    def _drop_words(self, input_ids: Tensor, positions: Tensor, blank: int) -> Tensor:
+        if not (self.training and self.config.word_dropout):
+            return input_ids
+        dropped = torch.rand(input_ids.shape, device=input_ids.device) < self.config.word_dropout
+        return input_ids.masked_fill(dropped & (positions > 0), blank)
+
+    def _caption_loss(
+        self, logits: Tensor, labels: Tensor, weights: Tensor | None, regularize: bool
+    ) -> Tensor:
+        smoothing = self.config.label_smoothing * regularize
+        losses = F.cross_entropy(
+            logits.flatten(0, 1).float(), labels.flatten(), reduction="none", label_smoothing=smoothing
+        )
+        return (losses if weights is None else losses * weights.flatten()).sum() / (labels != IGNORE).sum()
+
+    def _share(self, loss: Tensor, labels: Tensor, all_labels: Tensor | int | None) -> Tensor:
+        """This batch's share of an accumulated or distributed one."""
+        return loss if all_labels is None else loss * (labels != IGNORE).sum() / all_labels
 
     def _decoder_inputs(
         self, input_ids: Tensor | None, mask: Tensor | None, labels: Tensor | None, cache: Cache | None

@@ -22,8 +22,8 @@ class WordPrior:
 
     def __init__(self, tokenizer_json: str) -> None:
         self.tokenizer_json = tokenizer_json
-        self._tokenizer = Tokenizer.from_str(tokenizer_json)
-        self._tokenizer.no_padding()
+        self.tokenizer = Tokenizer.from_str(tokenizer_json)
+        self.tokenizer.no_padding()
         self._background: tuple[KnowledgeStore, Tensor] | None = None
 
     def log_ratios(self, store: KnowledgeStore, ids: Tensor) -> Tensor:
@@ -37,9 +37,9 @@ class WordPrior:
         return ((shares + _SMOOTHING) / (usual + _SMOOTHING)).log()
 
     def _shares(self, store: KnowledgeStore, rows: Sequence[int]) -> Tensor:
-        self._tokenizer.encode_special_tokens = True  # "<eos>" in an entry is text
-        texts = self._tokenizer.encode_batch_fast(
+        self.tokenizer.encode_special_tokens = True  # "<eos>" in an entry is text
+        texts = self.tokenizer.encode_batch_fast(
             [entry.text for entry in store.entries(rows)], add_special_tokens=False
         )
         tokens = torch.tensor([token for text in texts for token in set(text.ids)], dtype=torch.long)
-        return tokens.bincount(minlength=self._tokenizer.get_vocab_size()) / len(rows)
+        return tokens.bincount(minlength=self.tokenizer.get_vocab_size()) / len(rows)
