@@ -1,6 +1,8 @@
 """Vision-language models that look things up. Importing registers them with transformers."""
 
 from kaug_hf.errors import InputError
+from kaug_hf.evaluation import evaluate, score_predictions
+from kaug_hf.explain import Explanation, explain
 from kaug_hf.inference.loading import load
 from kaug_hf.inference.pipeline import CaptionPipeline, register_pipeline
 from kaug_hf.knowledge.build import build_store
@@ -18,6 +20,7 @@ register_pipeline()
 __all__ = [
     "CaptionPipeline",
     "Entry",
+    "Explanation",
     "HAAVConfig",
     "HAAVModel",
     "HAAVProcessor",
@@ -31,7 +34,10 @@ __all__ = [
     "XmodalCtxModel",
     "XmodalCtxProcessor",
     "build_store",
+    "evaluate",
+    "explain",
     "load",
     "read_source",
     "score_captions",
+    "score_predictions",
 ]

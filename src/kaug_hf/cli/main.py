@@ -10,7 +10,9 @@ from kaug_hf.cli import store
 from kaug_hf.cli.ask import ask
 from kaug_hf.cli.caption import caption
 from kaug_hf.cli.convert import convert
+from kaug_hf.cli.demo import demo
 from kaug_hf.cli.evaluate import evaluate
+from kaug_hf.cli.explain import explain
 from kaug_hf.cli.score import score
 from kaug_hf.cli.train import CONTEXT_SETTINGS, train
 from kaug_hf.errors import InputError
@@ -21,7 +23,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (caption, ask, evaluate, score, convert):
+for command in (caption, ask, explain, demo, evaluate, score, convert):
     app.command()(command)
 app.command(context_settings=CONTEXT_SETTINGS)(train)
 app.add_typer(store.app, name="store")
