@@ -128,3 +128,8 @@ def test_real_samples(shared_data):
     phrases = [text for text, _ in typed(shared_data / "knowledge/visual_genome/relationships.json")]
     assert phrases[0] == "shade on sidewalk"
     assert max(map(len, phrases)) < 80
+
+
+def test_triples_may_put_the_relation_second(tmp_path):
+    (tmp_path / "a.tsv").write_text("Paris\tIsA\tcity\nice\t/r/HasProperty\tcold\nIsA\tLondon\tcity\n")
+    assert [entry.text for entry in read_source(tmp_path / "a.tsv")] == ["paris", "cold", "london"]

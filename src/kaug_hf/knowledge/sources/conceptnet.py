@@ -52,7 +52,7 @@ def read_conceptnet(path: Path) -> Iterator[Entry]:
     for triple in read_triples(path):
         if triple.relation in _KEPT:
             end, kind = _KEPT[triple.relation]
-            term = _english(getattr(triple, end), nouns_only=kind == "object")
+            term = english(getattr(triple, end), nouns_only=kind == "object")
             if len(term.split()) <= _MAX_WORDS and any(map(str.isalpha, term)):
                 yield Entry(term, kind)
 
@@ -62,12 +62,18 @@ def _parse(line: str) -> Triple | None:
     if cells[0].startswith("/a/"):
         # The last of the five columns shows that the line was not cut short.
         cells = cells[1:] if len(cells) == 5 else []
-    if len(cells) < 3 or not all(cells[:3]) or not _RELATION.fullmatch(cells[0]):
+    if len(cells) < 3 or not all(cells[:3]):
         return None
-    return Triple(cells[0].removeprefix("/r/"), cells[1], cells[2])
+    relation, head = sorted(cells[:2], key=_relation_likeness, reverse=True)
+    return Triple(relation.removeprefix("/r/"), head, cells[2]) if _RELATION.fullmatch(relation) else None
 
 
-def _english(node: str, nouns_only: bool) -> str:
+def _relation_likeness(cell: str) -> int:
+    """The relation comes first or second, and `Paris` is less like one than `IsA` is."""
+    return bool(_RELATION.fullmatch(cell)) + bool(re.match(r"/r/|[A-Z][a-z]+[A-Z]", cell))
+
+
+def english(node: str, nouns_only: bool = False) -> str:
     """A node's words, or nothing for another language or an unwanted part of speech."""
     if node.startswith("/"):
         term, _, sense = node.removeprefix("/c/en/").partition("/")
