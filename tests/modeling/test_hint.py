@@ -8,16 +8,17 @@ from torch.nn.functional import normalize
 from kaug_hf import KAugConfig, KnowledgeStore
 from kaug_hf.knowledge.regions import regions_of
 from kaug_hf.modeling.kaug.hint import HintWriter
+from kaug_hf.processors.text import last_question
 
 
 @pytest.fixture(scope="module")
 def hint():
     store = KnowledgeStore.from_pretrained("bundled")
-    write = HintWriter(store, regions_of(["whole"]), tiny.byte_tokenizer(), KAugConfig())
+    writer = HintWriter(store, regions_of(["whole"]), tiny.byte_tokenizer(), KAugConfig())
 
     def run(seen, question, count=1):
         query = normalize(store.keys[[store.texts.index(word) for word in seen]].float().sum(0, keepdim=True))
-        return write(query, f"User: {question}\nAssistant:", count, 200).text
+        return writer.write(writer.choose(query, [last_question(question)], count), 200).text
 
     return run
 
@@ -44,6 +45,6 @@ def test_near_synonyms_do_not_crowd_the_hint(hint):
 
 def test_nothing_matching_gives_no_hint():
     store = KnowledgeStore.from_pretrained("bundled")
-    write = HintWriter(store, regions_of(["whole"]), tiny.byte_tokenizer(), KAugConfig())
+    writer = HintWriter(store, regions_of(["whole"]), tiny.byte_tokenizer(), KAugConfig())
     noise = normalize(torch.randn(1, 768, generator=torch.Generator().manual_seed(0)))
-    assert write(noise, "", 4, 200).token_ids == []
+    assert writer.choose(noise, [], 4) == []

@@ -109,13 +109,15 @@ def test_a_batch_equals_its_single_calls(wrapped, monkeypatch, padding_side):
     model, processor = wrapped
     retrieve = model.retrieve
 
-    def uneven(input_ids, slots, pixels, mask, *_):
+    def uneven(input_ids, slots, pixels, mask, *_, features, **__):
         hints = []
         for row in range(len(input_ids)):
             text = processor.decode(input_ids[row])
             count = next(n for question, n in zip(QUESTIONS, (0, 1, 5), strict=True) if question in text)
             model.config.max_entries, model.config.max_hint_tokens = max(1, count), 128 * count
-            hints += retrieve(*(part[row : row + 1] for part in (input_ids, slots, pixels, mask)))
+            one = slice(row, row + 1)
+            regions = {"regions": features["regions"][one]}
+            hints += retrieve(input_ids[one], slots[one], None, mask[one], features=regions)
             assert len(hints[-1].entries) == count
         return hints
 

@@ -8,7 +8,7 @@ from torch.nn.functional import normalize
 from kaug_hf import KnowledgeStore
 from kaug_hf.knowledge.selection import Retrieved
 from kaug_hf.knowledge.store import Photos
-from kaug_hf.modeling.kaug.hint import Hint
+from kaug_hf.modeling.kaug.hint import Hint, Item
 from kaug_hf.modeling.kaug.naming import NameInserter
 
 
@@ -25,7 +25,7 @@ def taught():
 def answer(store, prompt, script):
     tokenizer = tiny.byte_tokenizer()
     tokenizer.add_tokens([" bed", " on"])  # whole words, as a real vocabulary has
-    hint = Hint("", [], [Retrieved(0, "Rex", "name", 0.5, "whole", (0, 0, 1, 1), True)])
+    hint = Hint("", [], [Item("Rex", Retrieved(0, "Rex", "name", 0.5, "whole", (0, 0, 1, 1), True))])
     insert = NameInserter(store, tokenizer, [[hint]], [prompt], start=0)
     todo, written = [*tokenizer.encode(script), tokenizer.eos_token_id], []
     while todo:

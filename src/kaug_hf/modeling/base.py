@@ -4,34 +4,40 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from transformers import PreTrainedModel
+from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel
 from transformers.configuration_utils import SubConfigSpec
 
 from kaug_hf.errors import InputError
-from kaug_hf.hub.files import download_options
+from kaug_hf.hub.files import check_contained, check_followable, download_options, named_in
+from kaug_hf.hub.push import Pushable
 from kaug_hf.hub.shim import InstalledCode, ShimConfig
 from kaug_hf.knowledge.retriever import Retriever, RetrieverConfig
 from kaug_hf.knowledge.store import KnowledgeStore
 from kaug_hf.knowledge.store_files import MANIFEST
+from kaug_hf.modeling.adapters import Adaptable, locate_base
 
 logger = logging.getLogger(__name__)
 
 STORE_FOLDER = "knowledge"
+# These are about the adapter's own repository. Trusting that says nothing of its base's.
+_NOT_FOR_BASE = ("trust_remote_code", "adapter_kwargs", "name_or_path", "_from_auto", "_from_pipeline")
 
 
 class KnowledgeConfig(ShimConfig):
     """Args:
     retriever_config: None for a model that reads only precomputed features.
     has_knowledge: Whether the checkpoint holds a store. `set_knowledge` keeps it true.
+    adapter: With LoRA, its `base`, `rank` and `alpha`, and the `modules` trained whole. `add_lora` sets it.
     """
 
     sub_configs_defaults = {"retriever_config": SubConfigSpec(config_class=RetrieverConfig, optional=True)}
 
     retriever_config: Any = None
     has_knowledge: bool = False
+    adapter: dict[str, Any] | None = None
 
 
-class KnowledgeModel(InstalledCode, PreTrainedModel):
+class KnowledgeModel(InstalledCode, Pushable, PreTrainedModel, Adaptable):
     """A model that owns a frozen retriever and a store, and saves both with its weights.
 
     The store is a plain attribute: as a buffer, DDP would broadcast it and `.to()` would cast it.
@@ -57,13 +63,40 @@ class KnowledgeModel(InstalledCode, PreTrainedModel):
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        """Load a checkpoint, or an adapter on its base. `base=` says where a base has moved to."""
         source, options = pretrained_model_name_or_path, download_options(kwargs)
-        loaded = super().from_pretrained(source, *args, **kwargs)
+        if source is not None:
+            check_contained(source, **options)
+        config = kwargs.get("config")
+        if not isinstance(config, PreTrainedConfig):
+            saved, _ = cls.config_class.get_config_dict(config or source, **options)
+            config = None
+            if saved.get("adapter"):
+                config, kwargs = cls.config_class.from_dict(saved, return_unused_kwargs=True, **kwargs)
+        if adapter := getattr(config, "adapter", None):
+            base = kwargs.pop("base", None) or named_in(source, adapter["base"])
+            check_followable(base)
+            base, pinned = locate_base(adapter, str(base))
+            check_contained(base, **options | pinned)
+            passed = {key: value for key, value in kwargs.items() if key not in _NOT_FOR_BASE}
+            loaded = cls._from_base(base, source, **passed | pinned | {"config": config})
+        else:
+            loaded = super().from_pretrained(source, *args, **kwargs)
         model = loaded[0] if isinstance(loaded, tuple) else loaded
         if model.retriever is not None:
             model.retriever.requires_grad_(False)
         model.load_extras(source, options)
+        model.origin = None if source is None else (str(source), options)
+        if adapter:
+            model.load_trained(source, **options)
+            model.generation_config = GenerationConfig.from_pretrained(source, **options)
+            model.name_or_path = model.config.name_or_path = str(source)
         return loaded
+
+    @classmethod
+    def _from_base(cls, base: str, adapter: str | Path, config: KnowledgeConfig, **kwargs: Any) -> Any:
+        """A model of this config, with the weights of an adapter's base."""
+        return super().from_pretrained(base, config=config, **kwargs)
 
     def load_extras(self, source: str | Path, options: dict[str, Any]) -> None:
         """Read what travels beside the weights."""
@@ -81,18 +114,29 @@ class KnowledgeModel(InstalledCode, PreTrainedModel):
             )
 
     def save_pretrained(
-        self, save_directory: str | Path, is_main_process: bool = True, *args: Any, **kwargs: Any
+        self,
+        save_directory: str | Path,
+        is_main_process: bool = True,
+        state_dict: dict[str, Any] | None = None,
+        push_to_hub: bool = False,
+        **kwargs: Any,
     ) -> None:
-        push = kwargs.pop("push_to_hub", False)
+        """Save the model with its store. With LoRA, the weights are only the adapter's."""
+        folder, weights = Path(save_directory), self.state_dict() if state_dict is None else state_dict
+        if is_main_process and (empty := [name for name, one in weights.items() if one.shape == (0,)]):
+            raise InputError(
+                f"{empty[0]} is empty, as ZeRO-3 leaves weights; call the trainer's save_model in every process"
+            )
+        if self.has_adapter and folder.resolve() == Path(self.config.adapter["base"]):
+            raise InputError(f"{folder} holds the adapter's base; save the adapter in another folder")
         self.config.has_knowledge = self.knowledge is not None
         if is_main_process:
-            self.save_extras(Path(save_directory))
-        super().save_pretrained(save_directory, is_main_process, *args, **kwargs)
+            self.save_extras(folder)
+        if not self.has_adapter:
+            super().save_pretrained(save_directory, is_main_process, state_dict, **kwargs)
+        elif is_main_process:
+            self.save_adapter(folder, weights)
         # The stock upload would pass over the store, which was written before it looked.
-        if push and is_main_process:
+        if push_to_hub and is_main_process:
             options = {key: kwargs[key] for key in ("private", "token", "commit_message") if key in kwargs}
-            self.push_to_hub(kwargs.get("repo_id", Path(save_directory).name), **options)
-
-    def push_to_hub(self, repo_id: str, *, private: bool | None = True, **kwargs: Any) -> str:
-        """Upload the model. Its store may hold your captions, so a new repository is private by default."""
-        return super().push_to_hub(repo_id, private=private, **kwargs)
+            self.push_to_hub(kwargs.get("repo_id", folder.name), **options)

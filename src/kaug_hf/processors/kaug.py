@@ -10,8 +10,9 @@ from transformers import AutoProcessor, BatchFeature
 from transformers.utils import PROCESSOR_NAME
 
 from kaug_hf.data.images import as_batch, open_image
+from kaug_hf.data.limits import check_text
 from kaug_hf.errors import InputError
-from kaug_hf.hub.files import download_options, fetch, read_json
+from kaug_hf.hub.files import check_contained, download_options, fetch, read_json
 from kaug_hf.hub.shim import ShimProcessor
 from kaug_hf.knowledge.pixels import RegionPixels
 from kaug_hf.processors.text import as_plain_text
@@ -19,6 +20,8 @@ from kaug_hf.processors.text import as_plain_text
 CAPTION_PROMPT = "Provide a one-sentence caption for the provided image."
 # Left to start by itself, a small host opens with "In this image we can see", or recites the hint.
 CAPTION_LEAD = " The photo shows"
+_ONE_TILE_SIZE = 1024
+_CAPTION_SETTINGS = ("caption_prompt", "caption_lead", "short_captions")
 
 # For hosts that ship none.
 _CONTENT = (
@@ -48,6 +51,7 @@ class KAugProcessor(ShimProcessor):
         retriever_pixels: The retriever's `pixel_settings`.
         caption_prompt: What a call with no text asks.
         caption_lead: The start of the reply to it, which the model continues.
+        short_captions: A caption is one sentence. Without this, the model ends it as it would any answer.
     """
 
     def __init__(
@@ -56,17 +60,19 @@ class KAugProcessor(ShimProcessor):
         retriever_pixels: dict[str, Any],
         caption_prompt: str = CAPTION_PROMPT,
         caption_lead: str = CAPTION_LEAD,
+        short_captions: bool = True,
     ) -> None:
         self.host = host
         self.retriever_pixels = retriever_pixels
         self.caption_prompt = caption_prompt
         self.caption_lead = caption_lead
+        self.short_captions = short_captions
         self.tokenizer = host.tokenizer
         self.image_processor = host.image_processor
         self.image_token = str(host.image_token)
-        self._has_qformer = hasattr(host, "qformer_tokenizer")
+        self.has_qformer = hasattr(host, "qformer_tokenizer")
         self.chat_template = host.chat_template or (
-            _INSTRUCTBLIP_TEMPLATE if self._has_qformer else _LLAVA_TEMPLATE
+            _INSTRUCTBLIP_TEMPLATE if self.has_qformer else _LLAVA_TEMPLATE
         )
 
     @classmethod
@@ -78,11 +84,15 @@ class KAugProcessor(ShimProcessor):
         return cls(host, retriever_pixels, **options)
 
     def open_image(self, source: Any) -> Image.Image:
-        return open_image(source)
+        if getattr(self.image_processor, "do_image_splitting", False):
+            return open_image(source)
+        # A large JPEG decodes several times faster at a reduced size, still finer than either tower reads.
+        crops = 5 * self.retriever_pixels["size"] if self.retriever_pixels.get("crops") else 0
+        return open_image(source, min_size=max(_ONE_TILE_SIZE, crops))
 
     def prompt(self, question: str, images: int = 1) -> str:
         """The host's prompt for one question."""
-        text = as_plain_text(question, self.tokenizer)
+        text = as_plain_text(check_text(question, "the prompt"), self.tokenizer)
         chat = [{"role": "user", "content": [{"type": "image"}] * images + [{"type": "text", "text": text}]}]
         return self.apply_chat_template(chat, add_generation_prompt=True)
 
@@ -102,13 +112,14 @@ class KAugProcessor(ShimProcessor):
         tensor_type = kwargs.pop("return_tensors", None)
         kwargs.setdefault("padding", True)
         # The Q-Former shares these options and needs its padding on the right; the model repacks rows.
-        if not self._has_qformer:
+        if not self.has_qformer:
             kwargs.setdefault("padding_side", "left")
         if images is None:
             return self.host(text=text, return_tensors=tensor_type, **kwargs)
 
         groups = _groups(images)
-        photos = [self.open_image(image) for group in groups for image in group]
+        opener = open_image if kwargs.get("do_image_splitting") else self.open_image
+        photos = [opener(image) for group in groups for image in group]
         if not photos:
             raise InputError("the list of images is empty; pass at least one")
         if text is None or isinstance(text, str):
@@ -116,7 +127,7 @@ class KAugProcessor(ShimProcessor):
             text = [text] * (1 if shared else len(groups))
         sizes = [len(group) for group in groups] if len(groups) == len(text) else [1] * len(text)
         prompts = [self._as_prompt(one, size) for one, size in zip(text, sizes, strict=True)]
-        wanted = [prompt.count(self.image_token) or int(self._has_qformer) for prompt in prompts]
+        wanted = [prompt.count(self.image_token) or int(self.has_qformer) for prompt in prompts]
         if sum(wanted) != len(photos) or (max(sizes) > 1 and wanted != sizes):
             raise InputError(
                 f"the prompts take {sum(wanted)} image(s) but got {len(photos)}; give each prompt its own"
@@ -127,17 +138,18 @@ class KAugProcessor(ShimProcessor):
         by_prompt = [list(islice(remaining, count)) for count in wanted]
         data = dict(self.host(images=by_prompt, text=prompts, **kwargs))
         rows = zip(data["input_ids"], data["attention_mask"], wanted, strict=True)
-        data["knowledge_mask"] = [self._mark_slots(*row) for row in rows]
+        data["knowledge_mask"] = [self.mark_slots(*row) for row in rows]
         data["retriever_pixel_values"] = RegionPixels(**self.retriever_pixels)(photos)
-        data["is_caption"] = [not one for one in text]
+        data["is_caption"] = [self.short_captions and not one for one in text]
         return BatchFeature(data, tensor_type=tensor_type)
 
     def _as_prompt(self, text: str | None, images: int) -> str:
         if not text:
             return self.prompt(self.caption_prompt, images) + self.caption_lead
-        return text if self._has_qformer or self.image_token in text else self.prompt(text, images)
+        check_text(text, "the prompt")
+        return text if self.has_qformer or self.image_token in text else self.prompt(text, images)
 
-    def _mark_slots(self, ids: list[int], attended: list[int], images: int) -> list[int]:
+    def mark_slots(self, ids: list[int], attended: list[int], images: int) -> list[int]:
         """1 at the token that each image's hint follows: the last before the text resumes."""
         if not images:
             return [0] * len(ids)
@@ -174,8 +186,7 @@ class KAugProcessor(ShimProcessor):
             "processor_class": type(self).__name__,
             "host_class": type(self.host).__name__,
             "retriever_pixels": self.retriever_pixels,
-            "caption_prompt": self.caption_prompt,
-            "caption_lead": self.caption_lead,
+            **{name: getattr(self, name) for name in _CAPTION_SETTINGS},
         }
 
     def save_pretrained(self, save_directory: str | Path, push_to_hub: bool = False, **kwargs: Any) -> Any:
@@ -186,10 +197,12 @@ class KAugProcessor(ShimProcessor):
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | Path, **kwargs: Any) -> Self:
         source = pretrained_model_name_or_path
+        check_contained(source, **download_options(kwargs))
         saved = read_json(fetch(source, PROCESSOR_NAME, "model", **download_options(kwargs)))
         if "host_class" not in saved:
             raise InputError(f"{source} is not a KAug checkpoint; wrap a stock model with kaug_hf.load()")
-        caption = {name: kwargs.pop(name, saved[name]) for name in ("caption_prompt", "caption_lead")}
+        caption = {name: saved[name] for name in _CAPTION_SETTINGS if name in saved}
+        caption |= {name: kwargs.pop(name) for name in _CAPTION_SETTINGS if name in kwargs}
         host = getattr(transformers, saved["host_class"]).from_pretrained(source, **kwargs)
         return cls(host, saved["retriever_pixels"], **caption)
 

@@ -33,6 +33,9 @@ class KAugConfig(KnowledgeConfig):
         min_asked_score: The lower bar for an entry that the question names.
         sure_asked_score: From here up, the hint says that it is there, not that it may be.
         insert_names: Add a name taught by photos to the answer, if the host leaves it out.
+        knowledge_tokens: Each word of a hint has a learnt token before it. `add_lora` sets this.
+        hint_dropout: The share of hints that training leaves out.
+        hint_noise: The share of a hint's entries that training replaces by random ones.
     """
 
     model_type = "kaug"
@@ -50,6 +53,9 @@ class KAugConfig(KnowledgeConfig):
     min_asked_score: float = 0.125
     sure_asked_score: float = 0.2
     insert_names: bool = True
+    knowledge_tokens: bool = False
+    hint_dropout: float = 0.15
+    hint_noise: float = 0.1
 
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)
@@ -57,6 +63,8 @@ class KAugConfig(KnowledgeConfig):
         check_guidance(self.guidance)
         if min(self.max_entries, self.max_caption_entries, self.max_hint_tokens) < 1:
             raise InputError("the hint's limits must be positive; use set_knowledge(None) for none")
+        if not (0 <= self.hint_dropout <= 1 and 0 <= self.hint_noise <= 1):
+            raise InputError("hint_dropout and hint_noise are shares; give values from 0 to 1")
 
     def get_text_config(self, *args: Any, **kwargs: Any) -> Any:
         return self.host_config.get_text_config(*args, **kwargs)

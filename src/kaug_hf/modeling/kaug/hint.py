@@ -1,6 +1,7 @@
 """What the language model is told about an image."""
 
 import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,10 +11,17 @@ from kaug_hf.knowledge.regions import Region
 from kaug_hf.knowledge.selection import Retrieved, rank_entries, select_entries
 from kaug_hf.knowledge.store import KnowledgeStore
 from kaug_hf.modeling.kaug.config import KAugConfig
-from kaug_hf.processors.text import as_plain_text, last_question
+from kaug_hf.processors.text import as_plain_text
 
 # A question names the picture itself, as well as what is in it.
 _THE_PICTURE = frozenset({"image", "photo", "photograph", "picture", "scene"})
+
+
+class Item(NamedTuple):
+    text: str
+    entry: Retrieved
+    stated: str = ""  # as in "a dog", if the evidence is enough to say that there is one
+    asked: bool = False
 
 
 @dataclass(frozen=True)
@@ -22,13 +30,11 @@ class Hint:
 
     text: str
     token_ids: list[int]
-    entries: list[Retrieved]
+    items: list[Item]
 
-
-class _Item(NamedTuple):
-    text: str
-    entry: Retrieved
-    stated: str = ""  # as in "a dog", if the evidence is enough to say that there is one
+    @property
+    def entries(self) -> list[Retrieved]:
+        return [item.entry for item in self.items]
 
 
 @dataclass(frozen=True)
@@ -38,28 +44,39 @@ class HintWriter:
     tokenizer: Any
     config: KAugConfig
 
-    def __call__(self, queries: torch.Tensor, prompt: str, count: int, room: int) -> Hint:
-        """The hint, of at most `room` tokens, for one image's queries [regions, dim]."""
-        best = select_entries(self.store, queries, self.regions, count, self.config.min_score)
-        asked = self._confirmed(queries, last_question(prompt))
+    def choose(
+        self, queries: torch.Tensor, questions: Sequence[str], count: int, excluded: Collection[int] = ()
+    ) -> list[Item]:
+        """What to say of one image's queries [regions, dim], using none of the `excluded` entries."""
+        found = select_entries(
+            self.store, queries, self.regions, count + len(excluded), self.config.min_score
+        )
+        best = [entry for entry in found if entry.id not in excluded][:count]
+        named = (item for question in questions for item in self._confirmed(queries, question))
+        asked = list({item.text: item for item in named if item.entry.id not in excluded}.values())
         asked_ids = {item.entry.id for item in asked}
         # Most useful first: a hint that is too long loses its end.
-        items = [_Item(entry.text, entry) for entry in best if entry.by_photo] + asked
+        items = [Item(entry.text, entry) for entry in best if entry.by_photo] + asked
         items += [
-            _Item(entry.text, entry) for entry in best if not entry.by_photo and entry.id not in asked_ids
+            Item(entry.text, entry) for entry in best if not entry.by_photo and entry.id not in asked_ids
         ]
+        return items
+
+    def write(self, items: Sequence[Item], room: int) -> Hint:
+        """The hint, of at most `room` tokens."""
+        items = list(items)
         while items and room > 0:
             text = as_plain_text(_word(items), self.tokenizer)
             ids = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
             if len(ids) <= room:
-                return Hint(text, ids, [item.entry for item in items])
+                return Hint(text, ids, items)
             last = items.pop()
             if not items and not last.entry.by_photo and len(last.text) > 1:
                 kept = last.text[: len(last.text) * room // len(ids)]
-                items.append(_Item(kept.rpartition(" ")[0] or kept, last.entry))
+                items.append(Item(kept.rpartition(" ")[0] or kept, last.entry))
         return Hint("", [], [])
 
-    def _confirmed(self, queries: torch.Tensor, question: str) -> list[_Item]:
+    def _confirmed(self, queries: torch.Tensor, question: str) -> list[Item]:
         """What the question names and the image matches, in the question's own words.
 
         One named entry needs less evidence than the best of thousands.
@@ -86,11 +103,11 @@ class HintWriter:
                 # Only "a dog" can be stated: of "dogs" or "the dog", the question asks something else.
                 counted = re.search(rf"\ban? {re.escape(text)}\b", question, re.IGNORECASE)
                 is_sure = counted and score >= self.config.sure_asked_score and parts[-1].type == "object"
-                items.append(_Item(text, parts[-1], counted[0] if counted and is_sure else ""))
+                items.append(Item(text, parts[-1], counted[0] if counted and is_sure else "", True))
         return items
 
 
-def _word(items: list[_Item]) -> str:
+def _word(items: list[Item]) -> str:
     names = " and ".join(f'"{item.text}"' for item in items if item.entry.by_photo)
     texts = [item.text.rstrip(". ") for item in items if not item.entry.by_photo]
     separator = "; " if any("," in text for text in texts) else ", "

@@ -1,13 +1,26 @@
 """All that differs between the hosts' models."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from kaug_hf.errors import InputError
 
-HOST_TYPES = ("idefics3", "instructblip", "llava", "smolvlm")
+
+class Parts(NamedTuple):
+    """The names of a host's modules."""
+
+    language: str
+    connector: str  # the last step from the vision tower to the language model
+
+
+HOST_TYPES = {
+    "idefics3": Parts("model.text_model", "model.connector"),
+    "instructblip": Parts("language_model", "language_projection"),
+    "llava": Parts("model.language_model", "model.multi_modal_projector"),
+    "smolvlm": Parts("model.text_model", "model.connector"),
+}
 _IMAGE_INPUTS = (
     "pixel_values",
     "pixel_attention_mask",
@@ -30,12 +43,16 @@ def language_model(host: Any) -> Any:
     return host.language_model if host.config.model_type == "instructblip" else host
 
 
+def parts(host: Any) -> Parts:
+    return HOST_TYPES[host.config.model_type]
+
+
 def first_copies(rows: torch.Tensor) -> torch.Tensor:
     """True for each row that differs from the one before it."""
     return torch.tensor([i == 0 or not torch.equal(rows[i], rows[i - 1]) for i in range(len(rows))])
 
 
-def _image_features(host: Any, inputs: dict[str, Any]) -> list[torch.Tensor]:
+def image_features(host: Any, inputs: dict[str, Any]) -> list[torch.Tensor]:
     """Take the images from `inputs` and encode them. Several questions about one image encode it once."""
     images = {name: inputs.pop(name) for name in _IMAGE_INPUTS if name in inputs}
     images["pixel_values"] = images["pixel_values"].to(host.dtype)
@@ -51,15 +68,17 @@ def share_repeated_images(host: Any, inputs: dict[str, Any]) -> dict[str, Any]:
     """The same inputs for the host's own `generate`, with repeated images already encoded."""
     pixels = inputs.get("pixel_values")
     if pixels is not None and "qformer_input_ids" not in inputs and not first_copies(pixels).all():
-        features = BaseModelOutputWithPooling(pooler_output=_image_features(host, inputs))
+        features = BaseModelOutputWithPooling(pooler_output=image_features(host, inputs))
         inputs["mm_encoder_outputs"] = {"image": features}
     return inputs
 
 
-def embed(host: Any, input_ids: torch.Tensor, inputs: dict[str, Any]) -> torch.Tensor:
-    """The prompt's embeddings, with the images from `inputs` in place."""
+def embed(host: Any, input_ids: torch.Tensor, inputs: dict[str, Any], encoded: Any = None) -> torch.Tensor:
+    """The prompt's embeddings with the images in place: those `encoded` already, or those of `inputs`."""
     embeds = host.get_input_embeddings()(input_ids)
-    features = torch.cat(_image_features(host, inputs)).to(embeds)
+    if encoded is None and inputs.get("pixel_values") is None:
+        return embeds
+    features = torch.cat(list(image_features(host, inputs) if encoded is None else encoded)).to(embeds)
     places = (input_ids == host.config.image_token_id).to(embeds.device)
     if places.sum() != len(features):
         raise InputError(

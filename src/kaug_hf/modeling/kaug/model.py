@@ -1,15 +1,18 @@
 """KAug: a vision-language model that reads a hint retrieved for each image."""
 
 import copy
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 
 import torch
+from torch.nn import functional as F
 from transformers import AutoModelForImageTextToText, AutoTokenizer, GenerationMixin, LogitsProcessorList
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from kaug_hf.errors import InputError
-from kaug_hf.hub.files import read_config
+from kaug_hf.hub.files import check_followable, download_options, named_in, read_config
 from kaug_hf.knowledge.encoders import DEFAULT_ENCODER
 from kaug_hf.knowledge.retriever import Retriever
 from kaug_hf.knowledge.store import BUNDLED, KnowledgeStore
@@ -19,13 +22,19 @@ from kaug_hf.modeling.kaug.config import KAugConfig, check_guidance
 from kaug_hf.modeling.kaug.decoding import SplicedDecoding
 from kaug_hf.modeling.kaug.hint import Hint, HintWriter
 from kaug_hf.modeling.kaug.naming import NameInserter
+from kaug_hf.modeling.kaug.noise import spoil
+from kaug_hf.modeling.kaug.packing import pack
 from kaug_hf.modeling.kaug.splice import Spliced, splice
 from kaug_hf.modeling.kaug.stopping import add_stopping
+from kaug_hf.modeling.kaug.tokens import KnowledgeTokens
+from kaug_hf.modeling.layers.positions import IGNORE
+from kaug_hf.processors.text import last_question
 
 DEFAULT_HOST = "HuggingFaceTB/SmolVLM-256M-Instruct"
 # A generous limit on the answer's length must not squeeze the hint out.
 _ANSWER_ROOM = 64
-_OWN_INPUTS = ("knowledge_mask", "retriever_pixel_values", "is_caption")
+_OWN_INPUTS = ("knowledge_mask", "retriever_pixel_values", "is_caption", "features", "own_entries")
+_NO_SLOT = "these inputs have no knowledge slot; make them with this model's processor"
 
 
 class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
@@ -33,13 +42,15 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
 
     config: KAugConfig
     input_modalities = ("image", "text")
-    accepts_loss_kwargs = False
+    accepts_loss_kwargs = True
+    supports_gradient_checkpointing = True
     _supports_sdpa = True
     _supports_flash_attn = True
 
     def __init__(self, config: KAugConfig, host: Any = None, retriever: Retriever | None = None) -> None:
         super().__init__(config, retriever)
         self.host = host or AutoModelForImageTextToText.from_config(config.host_config)
+        self.knowledge_tokens = KnowledgeTokens(config) if config.knowledge_tokens else None
         self.tokenizer: Any = None  # the host's, for hints
         self.post_init()
 
@@ -66,10 +77,70 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
         model.generation_config = copy.deepcopy(hosts.language_model(stock).generation_config)
         model.tokenizer = AutoTokenizer.from_pretrained(host)
         model.set_knowledge(store)
+        model.origin = (str(host), {})
         return model.eval()
 
+    @classmethod
+    def _from_base(cls, base: str, adapter: str | Path, config: KAugConfig, **kwargs: Any) -> Any:  # type: ignore[override]
+        """The base is a stock host, or a whole KAug checkpoint, which may lack the knowledge tokens."""
+        wants_report = kwargs.pop("output_loading_info", False)
+        if kwargs.get("dtype") in (None, "auto"):
+            kwargs["dtype"] = config.dtype
+        is_ours = "format_version" in read_config(base, "model", **download_options(kwargs))
+        loader = cls if is_ours else AutoModelForImageTextToText
+        whole, report = loader.from_pretrained(base, output_loading_info=True, **kwargs)
+        if is_ours:
+            host, retriever = whole.host, whole.retriever
+        else:
+            host, settings = whole, config.retriever_config
+            check_followable(named_in(adapter, settings.encoder))
+            retriever = Retriever.from_encoder(
+                settings.encoder, host.dtype, regions=settings.regions, mode=settings.mode
+            )
+            retriever.to(host.get_input_embeddings().weight.device, host.dtype)
+        config = copy.deepcopy(config)
+        config.host_config, config.retriever_config = host.config, retriever.config
+        model = cls(config, host, retriever).eval()
+        if model.knowledge_tokens is not None:
+            model.knowledge_tokens.to(model._embedding_device, host.dtype)
+        if device_map := getattr(whole, "hf_device_map", None):
+            model.hf_device_map = device_map  # so that pipelines and Trainer leave it where it is
+        return (model, report) if wants_report else model
+
+    @property
+    def _embedding_device(self) -> torch.device:
+        return self.get_input_embeddings().weight.device
+
+    def lora_layers(self) -> Iterator[str]:
+        language = f"host.{hosts.parts(self.host).language}."
+        return (name for name in super().lora_layers() if name.startswith(language))
+
+    def add_lora(
+        self, *args: Any, knowledge_tokens: bool = True, connector: bool = False, **options: Any
+    ) -> Self:
+        """LoRA on the language model.
+
+        Args:
+            knowledge_tokens: Also learn a token for each word of a hint, if there is a store.
+            connector: Also train the layers between the vision tower and the language model.
+        """
+        modules = [*options.pop("modules", ()), *[f"host.{hosts.parts(self.host).connector}"] * connector]
+        super().add_lora(*args, modules=modules, **options)  # type: ignore[misc]
+        if self.knowledge_tokens is None and knowledge_tokens and self.knowledge is not None:
+            self.knowledge_tokens = KnowledgeTokens(self.config).to(self._embedding_device)
+            self.config.knowledge_tokens = True
+        if self.knowledge_tokens is not None:
+            self.knowledge_tokens.requires_grad_(self.knowledge is not None)
+            self.config.adapter["modules"].append("knowledge_tokens")  # type: ignore[index]
+        return self
+
+    def enable_input_require_grads(self) -> None:
+        """Only the text's: the stock method would send gradients back through the frozen towers."""
+        hook = self.get_input_embeddings().register_forward_hook(lambda _, __, out: out.requires_grad_(True))
+        self._require_grads_hooks = [hook]
+
     def _init_weights(self, module: torch.nn.Module) -> None:
-        """The host and the retriever bring their own weights, and KAug adds none."""
+        """The host and the retriever bring their own weights, and the knowledge tokens make theirs."""
 
     def load_extras(self, source: str | Path, options: dict[str, Any]) -> None:
         super().load_extras(source, options)
@@ -89,10 +160,13 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
         self,
         input_ids: torch.Tensor,
         knowledge_mask: torch.Tensor,
-        retriever_pixel_values: torch.Tensor,
+        retriever_pixel_values: torch.Tensor | None = None,
         attention_mask: torch.Tensor | None = None,
         is_caption: torch.Tensor | None = None,
         new_tokens: int = _ANSWER_ROOM,
+        features: Mapping[str, Any] | None = None,
+        labels: torch.Tensor | None = None,
+        own_entries: Sequence[Collection[int]] | None = None,
         **other_inputs: Any,
     ) -> list[Hint]:
         """The hint for each image of a processor's output, with its entries, regions and scores.
@@ -102,57 +176,120 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
         """
         if self.knowledge is None or self.retriever is None:
             raise InputError("this model has no store; call set_knowledge() first")
-        rows = knowledge_mask.nonzero()[:, 0].tolist()
-        if len(rows) != len(retriever_pixel_values):
+        rows, queries = (
+            knowledge_mask.nonzero()[:, 0].tolist(),
+            self._queries(retriever_pixel_values, features),
+        )
+        if len(rows) != len(queries):
             raise InputError(
-                f"the prompts have {len(rows)} knowledge slots for {len(retriever_pixel_values)} images; "
+                f"the prompts have {len(rows)} knowledge slots for {len(queries)} images; "
                 "use this model's processor, without truncation"
             )
-        first = hosts.first_copies(retriever_pixel_values)
-        queries = self.retriever(retriever_pixel_values[first]).queries[first.cumsum(0) - 1]
+        learning = self.training and labels is not None
+        if learning and own_entries is None and self.knowledge.source_images:
+            raise InputError("training images could retrieve their own captions; pass their `own_entries`")
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
         context = getattr(self.config.get_text_config(), "max_position_embeddings", None) or 10**9
-        write = HintWriter(self.knowledge, self.retriever.regions, self.tokenizer, self.config)
-        hints = []
-        for row, image_queries in zip(rows, queries, strict=True):
-            ids = input_ids[row][mask[row].bool()]
+        writer = HintWriter(self.knowledge, self.retriever.regions, self.tokenizer, self.config)
+        hints: list[Hint] = []
+        last = None
+        for image, (row, is_new) in enumerate(zip(rows, hosts.first_copies(queries), strict=True)):
             room = min(
                 self.config.max_hint_tokens,
-                (context - len(ids) - min(new_tokens, _ANSWER_ROOM)) // rows.count(row),
+                (context - int(mask[row].sum()) - min(new_tokens, _ANSWER_ROOM)) // rows.count(row),
             )
-            prompt = self.tokenizer.decode(ids, skip_special_tokens=True)
+            questions = self._questions(input_ids[row], mask[row], None if labels is None else labels[row])
             captions = is_caption is not None and is_caption[row]
             count = self.config.max_caption_entries if captions else self.config.max_entries
-            hints.append(write(image_queries, prompt, count, room))
+            own = own_entries[image] if own_entries else ()
+            # A photo's captions share one hint, and so can share its reading.
+            if is_new or last != (questions, count, room, own):
+                items = writer.choose(queries[image], questions, count, own)
+                hint = writer.write(
+                    spoil(items, self.knowledge, self.config, own) if learning else items, room
+                )
+            hints.append(hint)
+            last = (questions, count, room, own)
         return hints
 
+    def _queries(self, pixels: torch.Tensor | None, features: Mapping[str, Any] | None) -> torch.Tensor:
+        if features and "regions" in features:
+            return features["regions"]
+        if pixels is None or self.retriever is None:
+            raise InputError(_NO_SLOT)
+        first = hosts.first_copies(pixels)
+        return self.retriever(pixels[first]).queries[first.cumsum(0) - 1]
+
+    def _questions(self, ids: torch.Tensor, mask: torch.Tensor, labels: torch.Tensor | None) -> list[str]:
+        """The latest question or, given labels, the one before each answer. No hint may read an answer."""
+        is_answer = torch.zeros_like(mask) if labels is None or self._is_seq2seq else labels != IGNORE
+        tokens = zip(ids[mask.bool()].tolist(), is_answer[mask.bool()].tolist(), strict=True)
+        prompts = [
+            [id_ for id_, _ in run] for answer, run in groupby(tokens, lambda one: one[1]) if not answer
+        ]
+        return [last_question(self.tokenizer.decode(one, skip_special_tokens=True)) for one in prompts]
+
+    def _embed_hints(self, hints: list[Hint], queries: torch.Tensor) -> list[torch.Tensor]:
+        """One call of each module, however many hints are empty: ZeRO-3 needs all processes in step."""
+        image_of = {id(hint): image for image, hint in enumerate(hints)}
+        distinct = [hints[image] for image in image_of.values()]
+        ids = [token for hint in distinct for token in hint.token_ids]
+        embeds = self.get_input_embeddings()(
+            torch.tensor(ids, dtype=torch.long, device=self._embedding_device)
+        )
+        if self.knowledge_tokens is None:
+            parts = embeds.split([len(hint.token_ids) for hint in distinct])
+        else:
+            parts = self.knowledge_tokens(
+                embeds, distinct, queries[list(image_of.values())], self.knowledge, self.tokenizer
+            )
+        embedded = dict(zip(image_of, parts, strict=True))
+        return [embedded[id(hint)] for hint in hints]
+
     def _read(
-        self, inputs: dict[str, Any], branches: int = 1, new_tokens: int = 0
+        self,
+        inputs: dict[str, Any],
+        guidance: float,
+        branches: int = 1,
+        new_tokens: int = 0,
+        labels: Any = None,
     ) -> tuple[Spliced, list[list[Hint]]]:
         """Take the processor's outputs from `inputs`, and embed them with their hints.
 
         With two branches, each prompt is followed by a copy that has no hint.
         """
+        is_hinted = self._is_hinted(inputs, guidance)
         input_ids, mask = inputs.pop("input_ids"), inputs.pop("attention_mask", None)
         mask = torch.ones_like(input_ids) if mask is None else mask
-        slots, pixels, is_caption = (inputs.pop(name, None) for name in _OWN_INPUTS)
-        if slots is None or pixels is None:
-            raise InputError("these inputs have no knowledge slot; make them with this model's processor")
+        slots, pixels, is_caption, features, own = (inputs.pop(name, None) for name in _OWN_INPUTS)
         hints: list[list[Hint]] = [[] for _ in input_ids]
         after: list[dict[int, torch.Tensor]] = [{} for _ in range(len(input_ids) * branches)]
-        found = self.retrieve(input_ids, slots, pixels, mask, is_caption, new_tokens)
-        for (row, position), hint in zip(slots.nonzero().tolist(), found, strict=True):
-            hints[row].append(hint)
-            after[row * branches][position] = self.get_input_embeddings()(
-                input_ids.new_tensor(hint.token_ids)
-            )
-        embeds = hosts.embed(self.host, input_ids, inputs).repeat_interleave(branches, dim=0)
-        return splice(embeds, mask.to(embeds.device).repeat_interleave(branches, dim=0), after), hints
+        if is_hinted:
+            if slots is None:
+                raise InputError(_NO_SLOT)
+            queries = self._queries(pixels, features)
+            known = {"features": {"regions": queries}, "labels": labels, "own_entries": own}
+            found = self.retrieve(input_ids, slots, None, mask, is_caption, new_tokens, **known)
+            embedded = self._embed_hints(found, queries)
+            for (row, position), hint, embeds in zip(slots.nonzero().tolist(), found, embedded, strict=True):
+                hints[row].append(hint)
+                after[row * branches][position] = embeds
+        embeds = hosts.embed(self.host, input_ids, inputs, (features or {}).get("image"))
+        embeds, mask = (one.to(embeds.device).repeat_interleave(branches, dim=0) for one in (embeds, mask))
+        return splice(embeds, mask, after), hints
+
+    def _is_hinted(self, inputs: dict[str, Any], guidance: float) -> bool:
+        has_image = any(inputs.get(name) is not None for name in ("pixel_values", "features"))
+        return has_image and self.knowledge is not None and guidance != 0
+
+    @property
+    def _is_seq2seq(self) -> bool:
+        return hosts.language_model(self.host).config.is_encoder_decoder
 
     def _host_inputs(self, inputs: dict[str, Any], guidance: float) -> dict[str, Any] | None:
         """The host's own inputs, if there is nothing to add to what it would do."""
         check_guidance(guidance)
-        if inputs.get("pixel_values") is not None and self.knowledge is not None and guidance:
+        if self._is_hinted(inputs, guidance) or "image" in (inputs.get("features") or ()):
             return None
         return {k: v for k, v in inputs.items() if k not in _OWN_INPUTS}
 
@@ -168,9 +305,23 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
         retriever_pixel_values: torch.Tensor | None = None,
         labels: torch.Tensor | None = None,
         logits_to_keep: int = 0,
+        is_caption: torch.Tensor | None = None,
+        features: Mapping[str, Any] | None = None,
+        own_entries: Sequence[Collection[int]] | None = None,
+        label_weights: torch.Tensor | None = None,
+        loss_only: bool = False,
+        num_items_in_batch: torch.Tensor | int | None = None,
         **kwargs: Any,
     ) -> Any:
-        """Logits and labels line up with `input_ids`, as if the hints took no room."""
+        """Logits and labels line up with `input_ids`, as if the hints took no room.
+
+        Args:
+            features: In place of pixels, the retriever's `regions` and the host's `image` features of each image.
+            own_entries: For each image, the ids of the entries that describe it, which it does not retrieve.
+            label_weights: A factor on each label's loss, or (rows, 1) for each row's.
+            loss_only: Compute logits only where there are labels, and return none. Consecutive rows about
+                one image then share the work on all that they begin with.
+        """
         if "branches" in kwargs:
             return self.decoding_step(attention_mask=attention_mask, logits_to_keep=logits_to_keep, **kwargs)
         named: dict[str, Any] = {
@@ -182,23 +333,70 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
             "qformer_attention_mask": qformer_attention_mask,
             "knowledge_mask": knowledge_mask,
             "retriever_pixel_values": retriever_pixel_values,
+            "is_caption": is_caption,
+            "features": features,
+            "own_entries": own_entries,
             "labels": labels,
             "logits_to_keep": logits_to_keep or None,
         }
         inputs = {name: value for name, value in named.items() if value is not None} | kwargs
-        if (own := self._host_inputs(inputs, self.config.guidance)) is not None:
+        is_plain = not loss_only and label_weights is None and num_items_in_batch is None
+        if is_plain and (own := self._host_inputs(inputs, self.config.guidance)) is not None:
             return self.host(**own)
-        prompts, _ = self._read(inputs)
-        language_model = hosts.language_model(self.host)
-        if language_model.config.is_encoder_decoder:
-            return language_model(inputs_embeds=prompts.embeds, attention_mask=prompts.mask, **inputs)
-        for name in ("labels", "logits_to_keep", "num_items_in_batch"):
+        prompts, _ = self._read(inputs, self.config.guidance, labels=labels)
+        if self._is_seq2seq:
+            model = hosts.language_model(self.host)
+            output = model(inputs_embeds=prompts.embeds, attention_mask=prompts.mask, **inputs)
+            if labels is not None:
+                output["loss"] = _loss(
+                    output.logits[labels != IGNORE], labels, label_weights, num_items_in_batch
+                )
+            return output
+        for name in ("labels", "logits_to_keep"):
             inputs.pop(name, None)
+        targets = (
+            None if labels is None else F.pad(labels[:, 1:], (0, 1), value=IGNORE).to(prompts.mask.device)
+        )
+        if label_weights is not None and labels is not None:
+            label_weights = label_weights.expand_as(labels).roll(-1, dims=1)
+        if loss_only and targets is not None:
+            logits = self._answer_logits(prompts, targets != IGNORE, attention_mask, knowledge_mask)
+            return CausalLMOutputWithPast(loss=_loss(logits, targets, label_weights, num_items_in_batch))
         output = self.decoding_step(prompts.embeds, prompts.mask, **{"use_cache": False, **inputs})
         rows = torch.arange(len(prompts.places), device=prompts.places.device)[:, None]
         logits = output.logits[rows, prompts.places[:, -logits_to_keep:]]
-        loss = None if labels is None else self.host.loss_function(logits, labels, logits.shape[-1])
+        loss = None
+        if targets is not None:
+            loss = _loss(logits[targets != IGNORE], targets, label_weights, num_items_in_batch)
         return CausalLMOutputWithPast(**{**output, "loss": loss, "logits": logits})
+
+    def _answer_logits(
+        self, prompts: Spliced, scored: torch.Tensor, mask: torch.Tensor | None, slots: torch.Tensor | None
+    ) -> torch.Tensor:
+        """The logits that follow the caller's `scored` tokens: (count, vocabulary)."""
+        text = self.config.get_text_config()
+        # Rows are joined by a mask of our own, which has no window and which flash attention cannot take.
+        window = getattr(text, "sliding_window", None) or torch.inf
+        needed = [0] * len(scored)
+        if (
+            slots is not None
+            and text._attn_implementation in ("sdpa", "eager")
+            and prompts.mask.shape[1] <= window
+        ):
+            before = (slots.cumsum(dim=1) == 0) * (1 if mask is None else mask)
+            needed = (before.sum(dim=1) * slots.any(dim=1)).tolist()
+        packed = pack(prompts, needed)
+        places, repeats = packed.places[scored].unique(return_inverse=True)
+        keep = torch.zeros_like(packed.positions, dtype=torch.bool)
+        keep.view(-1)[places] = True
+        output = hosts.language_model(self.host)(
+            inputs_embeds=packed.embeds,
+            attention_mask=packed.mask,
+            position_ids=packed.positions,
+            logits_to_keep=keep,
+            use_cache=False,
+        )
+        return output.logits[repeats.to(output.logits.device)]
 
     @torch.no_grad()
     def generate(
@@ -216,19 +414,19 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
         language_model.generation_config = self.generation_config
         if (own := self._host_inputs(kwargs, guidance)) is not None:
             return self.host.generate(**hosts.share_repeated_images(self.host, own))
-        is_seq2seq = language_model.config.is_encoder_decoder
-        if is_seq2seq and guidance != 1:
+        branches = 2 if guidance != 1 and self._is_hinted(kwargs, guidance) else 1
+        if self._is_seq2seq and branches == 2:
             raise InputError("guided decoding needs a decoder-only language model; use guidance=1")
         if kwargs.get("prefill_chunk_size"):
             raise InputError("a prompt with a hint is read in one piece; leave out prefill_chunk_size")
-        input_ids, branches = kwargs["input_ids"], 1 if guidance == 1 else 2
+        input_ids = kwargs["input_ids"]
         new_tokens = self.add_stopping(input_ids, kwargs)
-        prompts, hints = self._read(kwargs, branches, new_tokens)
+        prompts, hints = self._read(kwargs, guidance, branches, new_tokens)
         if self.config.insert_names and self.knowledge and self.knowledge.photo_ids:
             texts = self.tokenizer.batch_decode(input_ids, skip_special_tokens=True)
             names = NameInserter(self.knowledge, self.tokenizer, hints, texts, self._answer_start(input_ids))
             kwargs["logits_processor"] = LogitsProcessorList([*(kwargs.get("logits_processor") or ()), names])
-        if is_seq2seq:
+        if self._is_seq2seq:
             return language_model.generate(
                 inputs_embeds=prompts.embeds, attention_mask=prompts.mask, **kwargs
             )
@@ -241,4 +439,15 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
         return add_stopping(options, self.generation_config, self.tokenizer, self._answer_start(input_ids))
 
     def _answer_start(self, input_ids: torch.Tensor) -> int:
-        return 1 if hosts.language_model(self.host).config.is_encoder_decoder else input_ids.shape[1]
+        return 1 if self._is_seq2seq else input_ids.shape[1]
+
+
+def _loss(
+    logits: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor | None, count: Any
+) -> torch.Tensor:
+    """`logits` has a row for each real target. `count` is those of the whole accumulated, distributed batch."""
+    real = targets != IGNORE
+    losses = F.cross_entropy(logits.float(), targets[real].to(logits.device), reduction="none")
+    if weights is not None:
+        losses = losses * weights.to(real.device).expand_as(real)[real].to(losses)
+    return losses.sum() / torch.as_tensor(len(losses) if count is None else count).to(losses).clamp(min=1)

@@ -1,0 +1,87 @@
+"""The work of KAug's frozen towers, done once for each photo and kept on disk."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from tqdm.auto import tqdm
+
+from kaug_hf import distributed
+from kaug_hf.data.conversations import Photo
+from kaug_hf.data.skipped import Skipped
+from kaug_hf.errors import InputError
+from kaug_hf.modeling.kaug import KAugModel, KAugProcessor, hosts
+from kaug_hf.training.cache import fingerprint
+from kaug_hf.training.cache import is_whole as is_whole
+from kaug_hf.training.cache import write_tensors as write_tensors
+
+_PHOTOS_PER_PASS = {"cpu": 1}  # a CPU is fastest while the activations fit in its cache
+
+
+class PhotoCache:
+    """A file for each photo, named by all that shaped it.
+
+    It holds the photo's `ids` in a prompt and the retriever's `regions`. It also holds the host's `image`
+    features, unless they change in training, depend on the question, or would fill half the free disk.
+    """
+
+    def __init__(self, folder: Path, model: KAugModel, processor: KAugProcessor, photos: int) -> None:
+        assert model.retriever is not None
+        self.model, self.retriever, self.processor = model, model.retriever, processor
+        language = (f"{hosts.parts(model.host).language}.", "lm_head.")
+        tower = [weight for name, weight in model.host.named_parameters() if not name.startswith(language)]
+        folder.mkdir(parents=True, exist_ok=True)
+        self.keeps_images = False
+        if not processor.has_qformer and not any(weight.requires_grad for weight in tower):
+            tokens = getattr(processor.host, "image_seq_len", None) or model.host.config.image_seq_length
+            size = photos * tokens * model.config.get_text_config().hidden_size * model.host.dtype.itemsize
+            self.keeps_images = all(distributed.gather(size < shutil.disk_usage(folder).free / 2))
+        settings = self.retriever.config
+        shape = [
+            [settings.tower, settings.pixel_settings, settings.regions],
+            processor.image_processor.to_json_string(),
+            [
+                getattr(model.host.config, f"vision_feature_{name}", None)
+                for name in ("layer", "select_strategy")
+            ],
+            [model.host.config.image_token_id, getattr(processor.host, "image_seq_len", None)],
+        ]
+        self.folder = folder / fingerprint(shape, [*self.retriever.parameters(), *tower * self.keeps_images])
+
+    def encode(self, photos: Mapping[str, Photo], digests: Mapping[str, str]) -> dict[str, Path]:
+        """Encode the photos that are not here yet. Returns each readable one's file; the rest are logged."""
+        files = {key: self.folder / digests[key][:2] / f"{digests[key]}.safetensors" for key in photos}
+        missing = [key for key in distributed.share(list(files)) if not is_whole(files[key])]
+        skipped, unreadable, waiting = Skipped(), [], {}
+        for key in tqdm(missing, desc="Encoding photos", delay=1):
+            try:
+                waiting[files[key]] = self.processor.open_image(photos[key].read())
+            except InputError as error:
+                skipped.add("that cannot be read", str(error))
+                unreadable.append(key)
+            if waiting and (
+                key == missing[-1] or len(waiting) == _PHOTOS_PER_PASS.get(self.model.device.type, 16)
+            ):
+                self.write_tensors(waiting)
+                waiting = {}
+        skipped.log("photos")
+        left_out = {key for keys in distributed.gather(unreadable) for key in keys}
+        return {key: file for key, file in files.items() if key not in left_out}
+
+    @torch.no_grad()
+    def write_tensors(self, images: Mapping[Path, object]) -> None:
+        groups, marker = [[image] for image in images.values()], self.processor.image_token
+        inputs = self.processor(groups, [marker] * len(groups), add_special_tokens=False, return_tensors="pt")
+        inputs = dict(inputs.to(self.model.device))
+        parts = {
+            "ids": [
+                ids[mask.bool()]
+                for ids, mask in zip(inputs["input_ids"], inputs["attention_mask"], strict=True)
+            ],
+            "regions": self.retriever(inputs["retriever_pixel_values"]).queries,
+        }
+        if self.keeps_images:
+            parts["image"] = hosts.image_features(self.model.host, inputs)
+        for index, file in enumerate(images):
+            write_tensors({name: part[index] for name, part in parts.items()}, file)
