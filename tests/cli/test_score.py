@@ -19,7 +19,8 @@ def run(tmp_path, capsys):
     def run(rows, references=str(tmp_path / "captions.json")):
         (tmp_path / "out.jsonl").write_text("\n".join(map(json.dumps, rows)))
         score(tmp_path / "out.jsonl", references, as_json=True)
-        return json.loads(capsys.readouterr().out)
+        result = json.loads(capsys.readouterr().out)
+        return {name: result[name] for name in EXPECTED.expected}
 
     return run
 

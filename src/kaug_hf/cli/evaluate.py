@@ -1,49 +1,79 @@
 """`kaug evaluate`."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from kaug_hf.cli.options import Json, Knowledge, Model
-from kaug_hf.errors import InputError
-from kaug_hf.evaluation.captions import evaluate_captions
-from kaug_hf.evaluation.pope import evaluate_pope, read_questions
-from kaug_hf.inference.loading import OWN, load
-from kaug_hf.modeling.kaug.model import DEFAULT_HOST
+from kaug_hf import evaluation
+from kaug_hf.cli import results
+from kaug_hf.cli.options import Json, Knowledge, MaxNewTokens, Model
+from kaug_hf.evaluation.judges import get_judge
+from kaug_hf.inference.generation import BATCH_SIZE
+from kaug_hf.inference.loading import OWN
 
 
 def evaluate(
-    benchmark: Annotated[str, typer.Option(help="pope, or captions for any captioned dataset.")],
-    dataset: Annotated[str, typer.Option(help="POPE's question file, or a captioned dataset.")],
+    benchmark: Annotated[str, typer.Option(help=f"One of {results.NAMES}, or retrieval.")],
+    dataset: Annotated[
+        str | None,
+        typer.Option(
+            help="The benchmark's official files, Parquet files or a Hub id.", show_default="on the Hub"
+        ),
+    ] = None,
     model: Model = None,
     knowledge: Knowledge = OWN,
+    compare: Annotated[bool, typer.Option("--compare", help="Run with knowledge on, off and wrong.")] = False,
     wrong_knowledge: Annotated[
-        bool, typer.Option("--wrong-knowledge", help="A control: retrieve from another photo.")
-    ] = False,
-    split: Annotated[str | None, typer.Option(help="For captions; by default the most held-out.")] = None,
-    features: Annotated[
-        list[Path] | None, typer.Option(help="For captions: an HDF5 file of views. Repeat it.")
+        bool | None, typer.Option(help="A control: retrieve from another photo.")
     ] = None,
+    output: Annotated[
+        Path | None, typer.Option(help="A folder for predictions and results. A rerun resumes.")
+    ] = None,
+    plot: results.Plot = None,
+    split: Annotated[
+        str | None, typer.Option(help="By default the benchmark's, or the most held-out.")
+    ] = None,
+    images: Annotated[
+        Path | None, typer.Option(help="The photos' folder, if the dataset lacks them.")
+    ] = None,
+    features: Annotated[
+        list[Path] | None, typer.Option(help="For a captioner: an HDF5 file of views. Repeat it.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Use only the first this many photos.")] = None,
+    prompt: Annotated[
+        str | None, typer.Option(help="Your own prompt, with {question} for the question.")
+    ] = None,
+    max_new_tokens: MaxNewTokens = None,
+    batch_size: Annotated[int, typer.Option(min=1, help="Answers written at once.")] = BATCH_SIZE,
+    judge: results.JudgeName = None,
+    judge_url: results.JudgeUrl = None,
+    judge_prompt: results.JudgePrompt = None,
+    judge_workers: results.JudgeWorkers = 4,
+    synonyms: results.Synonyms = None,
+    metrics: results.Metrics = None,
     as_json: Json = False,
 ) -> None:
     """Score a model on a benchmark, on the papers' ×100 scale."""
-    if benchmark.lower() == "pope":
-        if split or features:
-            raise InputError("POPE has no splits or features; leave out --split and --features")
-        questions = read_questions(dataset)
-        scores = evaluate_pope(*load(model, knowledge), questions, wrong_knowledge)
-    elif benchmark.lower() == "captions":
-        if wrong_knowledge:
-            raise InputError("--wrong-knowledge is for POPE; leave it out")
-        scores = evaluate_captions(*load(model, knowledge), dataset, split, features or ())
-    else:
-        raise InputError(f"unknown benchmark {benchmark}; choose pope or captions")
-    setting = {"model": " + ".join(model or [DEFAULT_HOST]), "knowledge": knowledge}
-    result = {**scores, **setting, "wrong_knowledge": wrong_knowledge}
-    if as_json:
-        print(json.dumps(result))
-        return
-    for name, value in result.items():
-        print(f"{name:16}{value:.2f}" if isinstance(value, float) else f"{name:16}{json.dumps(value)}")
+    result = evaluation.evaluate(
+        benchmark,
+        model,
+        dataset,
+        knowledge=knowledge,
+        wrong_knowledge=wrong_knowledge,
+        compare=compare,
+        output=output,
+        plot=plot,
+        split=split,
+        images=images,
+        features=features or (),
+        limit=limit,
+        prompt=prompt,
+        max_new_tokens=max_new_tokens,
+        batch_size=batch_size,
+        judge=get_judge(judge, judge_url, judge_workers),
+        judge_prompt=judge_prompt,
+        synonyms=synonyms,
+        metrics=metrics,
+    )
+    results.report(result, as_json)

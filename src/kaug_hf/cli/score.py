@@ -1,29 +1,49 @@
 """`kaug score`."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from kaug_hf.cli import results
+from kaug_hf.cli.options import Json
+from kaug_hf.evaluation import score_predictions
+from kaug_hf.evaluation.judges import get_judge
+
 
 def score(
     predictions: Annotated[
-        Path, typer.Argument(help="Rows from `kaug caption`, COCO results, or rows that hold references.")
+        Path,
+        typer.Argument(help="A folder from `kaug evaluate`, captions, or a benchmark's own result files."),
     ],
     references: Annotated[
-        str | None, typer.Option(help="The reference captions: a caption file, dataset folder or Hub id.")
+        str | None, typer.Option(help="The right answers: a caption or question file, a folder or a Hub id.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    benchmark: Annotated[
+        str | None, typer.Option(help=f"One of {results.NAMES}.", show_default="captions")
+    ] = None,
+    against: Annotated[
+        Path | None, typer.Option(help="Other predictions, to show the differences from.")
+    ] = None,
+    plot: results.Plot = None,
+    judge: results.JudgeName = None,
+    judge_url: results.JudgeUrl = None,
+    judge_prompt: results.JudgePrompt = None,
+    judge_workers: results.JudgeWorkers = 4,
+    synonyms: results.Synonyms = None,
+    metrics: results.Metrics = None,
+    as_json: Json = False,
 ) -> None:
-    """Score captions with BLEU, ROUGE-L and CIDEr-D, on the papers' ×100 scale."""
-    from kaug_hf.data.predictions import read_predictions
-    from kaug_hf.metrics import score_captions
-
-    captions, targets = read_predictions(predictions, references)
-    scores = score_captions(captions, targets)
-    if as_json:
-        print(json.dumps({**scores, "images": len(captions)}))
-    else:
-        print(*(f"{name:8}{value:8.2f}" for name, value in scores.items()), sep="\n")
-        print(f"{'images':8}{len(captions):8}")
+    """Score existing predictions, on the papers' ×100 scale."""
+    result = score_predictions(
+        predictions,
+        benchmark,
+        references,
+        against=against,
+        plot=plot,
+        judge=get_judge(judge, judge_url, judge_workers),
+        judge_prompt=judge_prompt,
+        synonyms=synonyms,
+        metrics=metrics,
+    )
+    results.report(result, as_json)

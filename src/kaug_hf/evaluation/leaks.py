@@ -11,7 +11,7 @@ from kaug_hf.knowledge.entry import Entry
 from kaug_hf.knowledge.store import KnowledgeStore
 
 
-def _name(image: str | Path) -> str:
+def photo_name(image: str | Path) -> str:
     # COCO's 2014 and 2017 releases name one photo differently.
     return re.sub(r"^COCO_[a-z]+2014_", "", Path(image).stem)
 
@@ -22,11 +22,11 @@ def refuse_leak(store: KnowledgeStore | None, images: Mapping[Any, Sequence[str]
         return
     stored: dict[str, set[str]] = defaultdict(set)
     for image, rows in store.source_images.items():
-        stored[_name(image)].update(store.texts[row] for row in rows)
+        stored[photo_name(image)].update(store.texts[row] for row in rows)
     leaked = [
         image
         for image, references in images.items()
-        if (texts := stored.get(_name(image)))
+        if (texts := stored.get(photo_name(image)))
         and (references is None or any(Entry(text).text in texts for text in references))
     ]
     if leaked:

@@ -1,11 +1,13 @@
 """Score captions against references."""
 
 from collections.abc import Sequence
-from statistics import fmean
+
+import numpy as np
 
 from kaug_hf.errors import InputError
-from kaug_hf.metrics.bleu import bleu
+from kaug_hf.metrics.bleu import bleu, bleu_counts
 from kaug_hf.metrics.cider import DocumentFrequencies, check_aligned, cider_of_corpus
+from kaug_hf.metrics.counts import Counts
 from kaug_hf.metrics.ngrams import Corpus
 from kaug_hf.metrics.rouge import rouge_l
 from kaug_hf.metrics.tokenizer import tokenize
@@ -24,15 +26,30 @@ def score_captions(
         frequencies: CIDEr's word weights, from `document_frequencies`. By default they come from
             `references`, as in the papers, which takes at least two images.
     """
+    counts = caption_counts(predictions, references, frequencies)
+    return caption_scores({name: float(values.sum()) for name, values in counts.items()})
+
+
+def caption_counts(
+    predictions: Sequence[str],
+    references: Sequence[Sequence[str]],
+    frequencies: DocumentFrequencies | None = None,
+) -> dict[str, np.ndarray]:
+    """By image."""
     candidates = _tokenize_all(predictions, "predictions")
     targets = _tokenize_references(references)
     check_aligned(candidates, targets)
     corpus = Corpus(candidates, targets)
     return {
-        **{f"bleu{n}": score for n, score in enumerate(bleu(corpus), 1)},
-        "rouge_l": fmean(map(rouge_l, candidates, targets)),
-        "cider": float(cider_of_corpus(corpus, frequencies).mean()),
+        **bleu_counts(corpus),
+        "rouge_l": np.array(list(map(rouge_l, candidates, targets))),
+        "cider": cider_of_corpus(corpus, frequencies),
+        "images": np.ones(corpus.images),
     }
+
+
+def caption_scores(sums: Counts) -> dict[str, float]:
+    return bleu(sums) | {name: sums[name] / sums["images"] for name in ("rouge_l", "cider")}
 
 
 def document_frequencies(references: Sequence[Sequence[str]]) -> DocumentFrequencies:

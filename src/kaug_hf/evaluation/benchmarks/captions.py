@@ -1,0 +1,240 @@
+"""Caption benchmarks: any captioned dataset, COCO, Flickr8k, Flickr30k and NoCaps."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from kaug_hf.data.captions import load_captions
+from kaug_hf.data.layouts import open_layout
+from kaug_hf.data.layouts.record import SPLITS, captions_of, posix_name, split_named
+from kaug_hf.data.predictions import image_of, match_images, read_answer_rows
+from kaug_hf.data.skipped import Skipped
+from kaug_hf.data.tables import Row, as_id, read_json_rows
+from kaug_hf.errors import InputError
+from kaug_hf.evaluation.benchmark import ALL, Benchmark, Item, Run, by_group, distinct, write_json
+from kaug_hf.evaluation.hub_rows import HubRow, is_hub_dataset
+from kaug_hf.metrics import tokenize
+from kaug_hf.metrics.captions import caption_counts, caption_scores
+from kaug_hf.metrics.counts import Counts, Scores
+from kaug_hf.metrics.java import JavaMetric
+
+logger = logging.getLogger(__name__)
+
+_ONE_SENTENCE = "Provide a one-sentence caption for the provided image."
+# Not "on" or "in": "with a hat on" and "jumps in" are whole.
+_DANGLING = frozenset("a an the of with and at to for from into his their its while".split())  # noqa: SIM905
+
+
+def ends_mid_phrase(caption: str) -> bool:
+    """Whether an English caption stops at an article, a preposition or the like."""
+    words = tokenize(caption)
+    return not words or words[-1] in _DANGLING
+
+
+class Captions(Benchmark):
+    """A dataset in any layout, captioned as the model does by default.
+
+    Args:
+        metrics: `meteor` or `spice`, besides those that need no Java.
+    """
+
+    name = "captions"
+    unit = "images"
+    prompt: Any = None
+    parser = "ptb"
+    headline = ("cider", "bleu4", "rouge_l")
+
+    def __init__(self, metrics: Sequence[str] = ()) -> None:
+        self.extra = list(map(JavaMetric, [metrics] if isinstance(metrics, str) else metrics))
+
+    def read(self, source: str | Path | None, split: str | None = None) -> tuple[list[Item], str | None]:
+        """One split, by default the most held-out. A missing `validation` is the one that training made."""
+        if not (source := source or self.hub_id) or (self.hub_id and is_hub_dataset(source)):
+            return super().read(source, split)
+        splits = self.read_splits(source)
+        name = (split_named(split) or split) if split else max(splits, key=SPLITS.index)
+        if name == "validation" and name not in splits and "train" in splits:
+            rows = load_captions(source)[name]
+            return [
+                Item(row["image_id"], row["image_id"], truth=row["captions"], photo=row["image"])
+                for row in rows
+            ], name
+        if name not in splits:
+            raise InputError(f"{source} has no {split} split; leave out --split, or give another")
+        return splits[name], name
+
+    def read_splits(self, source: str | Path) -> dict[str, list[Item]]:
+        layout, skipped = open_layout(source), Skipped()
+        found: dict[tuple[str, str | None, str], Item] = {}
+        for record in layout.records:
+            if not (record.name and record.split):
+                skipped.add("with no photo's name, or in no split", record.where)
+                continue
+            photo = (
+                partial(layout.embedded, record.image) if layout.embedded and record.image else record.image
+            )
+            item = Item(record.name, record.name, truth=[], official_id=record.coco_id, photo=photo)
+            found.setdefault((record.name, record.image, record.split), item).truth.extend(record.captions)
+        # An official test set has no captions at all: its predictions are for the server to score.
+        is_unscored = self.hub_id and not any(item.truth for item in found.values())
+        splits = defaultdict(list)
+        for (name, _, split), item in sorted(found.items(), key=lambda pair: pair[0][0]):
+            if item.truth or is_unscored:
+                splits[split].append(item)
+            else:
+                skipped.add("with no caption", name)
+        if not splits:
+            raise InputError(f"{source} has no photo with a caption; check the file")
+        skipped.log(source)
+        return {split: distinct(items) for split, items in splits.items()}
+
+    def from_hub(self, rows: Iterable[HubRow]) -> Iterator[Item]:
+        for row, image, photo in rows:
+            number = as_id(row.first(("cocoid", "image_id", "img_id")))
+            yield Item(image, image, "", captions_of(row), _domain(row), number, photo)
+
+    def read_answers(self, path: Path, references: str | Path | None) -> Run:
+        rows = list(read_answer_rows(path))
+        if references is None and (not self.hub_id or _own_references(rows[0][0])):
+            items = distinct(_self_contained(row, number) for number, (row, _) in enumerate(rows, 1))
+            return Run(items, {item.id: answer for item, (_, answer) in zip(items, rows, strict=True)})
+        if references is None or (self.hub_id and is_hub_dataset(references)):
+            return matched(rows, {ALL: self.read(references)[0]}, references or self.hub_id)
+        return matched(rows, self.read_splits(references), references)
+
+    def export(self, run: Run, folder: Path) -> None:
+        export_captions(run, folder)
+
+    def count(self, run: Run) -> dict[str, Counts]:
+        if not (pairs := [(item, answer) for item, answer in run.answered if item.truth]):
+            return {}
+        columns = caption_counts([answer for _, answer in pairs], [item.truth for item, _ in pairs])
+        rows = zip(*(values.tolist() for values in columns.values()), strict=True)
+        return {
+            item.id: dict(zip(columns, row, strict=True)) for (item, _), row in zip(pairs, rows, strict=True)
+        }
+
+    def rates(self, sums: Counts) -> Scores:
+        return caption_scores(sums)
+
+    def describe(self, run: Run) -> dict[str, Any]:
+        groups = defaultdict(list)
+        for item, answer in run.answered:
+            for group in (ALL, *item.groups) if item.truth else ():
+                groups[group].append((answer, item.truth))
+
+        def extra(pairs: list[tuple[str, list[str]]]) -> Scores:
+            return {metric.name: metric(*zip(*pairs, strict=True)) for metric in self.extra}
+
+        cut = sum(ends_mid_phrase(answer) for _, answer in run.answered)
+        return (by_group(groups, extra) if groups else {}) | {
+            "ends_mid_phrase": 100 * cut / len(run.answered)
+        }
+
+
+class Coco(Captions):
+    name = "coco"
+    hub_id = "yerevann/coco-karpathy"
+    size = 5000
+    prompt = "Describe the image briefly."
+    new_tokens = 64
+
+    def from_hub(self, rows: Iterable[HubRow]) -> Iterator[Item]:
+        for item in super().from_hub(rows):
+            number = re.search(r"(\d+)\.\w+$", item.image)
+            yield replace(item, official_id=item.official_id or (str(int(number[1])) if number else ""))
+
+
+class Flickr8k(Captions):
+    name = "flickr8k"
+    hub_id = "jxie/flickr8k"
+    size = 1000
+    prompt = _ONE_SENTENCE
+    new_tokens = 64
+
+
+class Flickr30k(Flickr8k):
+    name = "flickr30k"
+    hub_id = "lmms-lab-encoder/flickr30k"
+
+    def read(self, source: str | Path | None, split: str | None = None) -> tuple[list[Item], str | None]:
+        items, found = super().read(source, split)
+        # The official files have no splits, and copies on the Hub may call all 31,783 photos the test set.
+        if len(items) > 2 * self.size and split != "train":
+            raise InputError(
+                f"{source or self.hub_id} would score {len(items):,} photos, training photos among them; "
+                "give Karpathy's dataset_flickr30k.json, which names the 1,000 for testing"
+            )
+        return items, found
+
+
+class NoCaps(Flickr8k):
+    name = "nocaps"
+    hub_id = "lmms-lab-encoder/NoCaps"
+    hub_split = "validation"
+    size = 4500
+    headline = ("cider", "in-domain/cider", "near-domain/cider", "out-domain/cider")
+
+    def read_splits(self, source: str | Path) -> dict[str, list[Item]]:
+        file = Path(source).expanduser()
+        if file.is_dir():
+            file = next(
+                iter(sorted(file.glob("nocaps_val*.json")) or file.glob("nocaps*.json")),
+                file / "nocaps*.json",
+            )
+        domains = {posix_name(row.get("file_name")): _domain(row) for row in read_json_rows(file, "images")}
+        items = [item for split in super().read_splits(file).values() for item in split]
+        split = "validation" if items[0].truth else "test"
+        return {split: [replace(item, groups=domains.get(item.image, ())) for item in items]}
+
+    def describe(self, run: Run) -> dict[str, Any]:
+        if not any(item.groups for item in run.items):
+            logger.warning(
+                "This copy of NoCaps names no domains; for those, give its official annotation file"
+            )
+        return super().describe(run)
+
+
+def _domain(row: Row) -> tuple[str, ...]:
+    domain = row.first(("domain", "image_domain"))
+    return (str(domain).replace("out-of-", "out-"),) if domain else ()
+
+
+def _own_references(row: Row) -> list[str]:
+    return captions_of(Row({"captions": row.first(("references", "captions"))}, row.where))
+
+
+def _self_contained(row: Row, number: int) -> Item:
+    if not (references := _own_references(row)):
+        raise InputError(
+            f"{row.where} has no references; pass --references with the dataset or its caption file"
+        )
+    name = image_of(row) or str(number)
+    return Item(name, name, truth=references, groups=_domain(row))
+
+
+def matched(rows: Sequence[tuple[Row, str]], splits: dict[str, list[Item]], source: object) -> Run:
+    """Pair captions with photos. The run is expected to cover each split that it touches."""
+    listed = [(split, item) for split, items in splits.items() for item in items]
+    photos = [
+        (item.image, item.photo if isinstance(item.photo, str | Path) else None, item.official_id)
+        for _, item in listed
+    ]
+    places = match_images([row for row, _ in rows], photos, source)
+    touched = {listed[place][0] for place in places}
+    kept = [place for place, (split, _) in enumerate(listed) if split in touched]
+    items = dict(zip(kept, distinct(listed[place][1] for place in kept), strict=True))
+    answers = {items[place].id: answer for place, (_, answer) in zip(places, rows, strict=True)}
+    return Run(list(items.values()), answers)
+
+
+def export_captions(run: Run, folder: Path) -> None:
+    """COCO's result format, which the NoCaps server and CHAIR's script take too."""
+    write_json(
+        folder / "captions.json", [{"image_id": item.number, "caption": text} for item, text in run.answered]
+    )
