@@ -7,10 +7,13 @@ from kaug_hf.inference.loading import load
 from kaug_hf.inference.pipeline import CaptionPipeline, register_pipeline
 from kaug_hf.knowledge.build import build_store
 from kaug_hf.knowledge.entry import Entry
+from kaug_hf.knowledge.graph import ConceptGraph, build_graph
 from kaug_hf.knowledge.retriever import Retriever
 from kaug_hf.knowledge.sources import read_source
 from kaug_hf.knowledge.store import KnowledgeStore
 from kaug_hf.metrics import score_captions
+from kaug_hf.modeling.clmiu import CLMIUConfig, CLMIUModel, CLMIUProcessor
+from kaug_hf.modeling.clmiu.matching import match
 from kaug_hf.modeling.haav import HAAVConfig, HAAVModel, HAAVProcessor
 from kaug_hf.modeling.kaug import KAugConfig, KAugModel, KAugProcessor
 from kaug_hf.modeling.xmodal_ctx import XmodalCtxConfig, XmodalCtxModel, XmodalCtxProcessor
@@ -18,7 +21,11 @@ from kaug_hf.modeling.xmodal_ctx import XmodalCtxConfig, XmodalCtxModel, XmodalC
 register_pipeline()
 
 __all__ = [
+    "CLMIUConfig",
+    "CLMIUModel",
+    "CLMIUProcessor",
     "CaptionPipeline",
+    "ConceptGraph",
     "Entry",
     "Explanation",
     "HAAVConfig",
@@ -33,10 +40,12 @@ __all__ = [
     "XmodalCtxConfig",
     "XmodalCtxModel",
     "XmodalCtxProcessor",
+    "build_graph",
     "build_store",
     "evaluate",
     "explain",
     "load",
+    "match",
     "read_source",
     "score_captions",
     "score_predictions",

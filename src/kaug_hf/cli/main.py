@@ -13,6 +13,7 @@ from kaug_hf.cli.convert import convert
 from kaug_hf.cli.demo import demo
 from kaug_hf.cli.evaluate import evaluate
 from kaug_hf.cli.explain import explain
+from kaug_hf.cli.match import match
 from kaug_hf.cli.score import score
 from kaug_hf.cli.train import CONTEXT_SETTINGS, train
 from kaug_hf.errors import InputError
@@ -23,7 +24,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (caption, ask, explain, demo, evaluate, score, convert):
+for command in (caption, ask, match, explain, demo, evaluate, score, convert):
     app.command()(command)
 app.command(context_settings=CONTEXT_SETTINGS)(train)
 app.add_typer(store.app, name="store")

@@ -99,6 +99,7 @@ def train(
         ):
             del arguments["num_train_epochs"]
         plan = resolve_recipe(plan.then, start, None, arguments, lora)
+        sources = sources._replace(graph=())  # the checkpoint has it now
     if plan.then:
         raise InputError(f"a recipe has at most {len(_EARLIER_STAGES) + 1} stages; look for a loop in `then`")
     return _run_stage(plan, sources, folder, folder)
