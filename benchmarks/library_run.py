@@ -70,9 +70,7 @@ def main(model: str, files: str = "10000") -> None:
         assert rows == Counter(photos)
         assert not list(Path(scratch).glob(".*"))
         print(f"{count:,} files, killed {len(KILLED_AT)} times: each captioned once, and no file left over")
-        print(
-            f"Peak memory {peak:.0f} MB, against {base:.0f} MB for {count // 10:,} files ({peak / base - 1:+.1%})"
-        )
+        print(f"Peak {peak:.0f} MB, against {base:.0f} MB for {count // 10:,} files ({peak / base - 1:+.1%})")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import os
 from pathlib import Path
 
 import captioners
@@ -132,7 +131,7 @@ def test_a_shells_star_may_name_more_than_photos(caption, tmp_path):
     tiny.save_photos(tmp_path / "__MACOSX", [3])
     Path("Thumbs.db").touch()
     Path("0.txt").write_text("Mine.")
-    assert caption(*os.listdir(), "--sidecar")[0] == 0
+    assert caption(*Path().iterdir(), "--sidecar")[0] == 0
     assert sorted(map(str, Path().rglob("*.txt"))) == ["0.txt", "1.txt"]
 
 
@@ -142,7 +141,7 @@ def test_a_sidecar_that_cannot_be_written_costs_only_itself(caption, tmp_path):
     Path("0.txt").mkdir()
     status, _, err = caption(".", "--sidecar", "--overwrite")
     assert (status, "0.txt: Is a directory" in err) == (1, True)
-    assert sorted(os.listdir()) == ["0.png", "0.txt", "1.png", "1.txt", long, long[:-3] + "txt"]
+    assert sorted(map(str, Path().iterdir())) == ["0.png", "0.txt", "1.png", "1.txt", long, long[:-3] + "txt"]
 
 
 def test_a_caption_file_names_the_photos(caption, tmp_path):
@@ -159,14 +158,17 @@ def test_embedded_photos_need_no_captions(caption, tmp_path):
     photos = tiny.save_photos(tmp_path / "photos", range(3))
     cells = [{"path": "a.png", "bytes": photo.read_bytes()} for photo in photos]
     cells.append({"path": "cut.png", "bytes": cells[0]["bytes"][:60]})
-    features = datasets.Features({"image": datasets.Image(decode=False)})
-    datasets.Dataset.from_dict({"image": cells}, features).to_parquet("set.parquet")
+    features = datasets.Features({"image": datasets.Image(decode=False), "split": datasets.Value("string")})
+    datasets.Dataset.from_dict(
+        {"image": cells, "split": ["train", "test", "train", "train"]}, features
+    ).to_parquet("set.parquet")
     for _ in range(2):
         status, _, err = caption("set.parquet", "--output", "out.jsonl")
         assert (status, "set.parquet/cut.png: damaged" in err) == (1, True)
     names, texts = zip(*rows(Path("out.jsonl").read_text()), strict=True)
     assert names == ("set.parquet/a.png", "set.parquet/a.png#2", "set.parquet/a.png#3")
     assert list(texts) == [text for _, text in rows(caption("photos")[1])]
+    assert rows(caption("set.parquet", "--split", "test")[1]) == [(names[1], texts[1])]
     assert "no folder for a sidecar" in caption("set.parquet", "--sidecar")[2]
 
 

@@ -228,7 +228,7 @@ def test_the_pixel_limit_is_above_phones_and_checked_before_decoding():
     phone = encoded(Image.new("L", (16320, 12240), 90), "JPEG")
     assert open_image(phone, min_size=448).resize((1, 1)).getpixel((0, 0)) == (90, 90, 90)
     for size in ("20000 20000", "90000 90000", "100001 1"):
-        with pytest.raises(InputError, match="too large.*300,000,000"):
+        with pytest.raises(InputError, match=r"too large.*300,000,000"):
             open_image(f"P5 {size} 255 ".encode())
     assert usual == Image.MAX_IMAGE_PIXELS
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kaug_hf import InputError
-from kaug_hf.inference.outputs import RowFile
+from kaug_hf.inference.outputs import Output, RowFile
 
 SUFFIXES = [".jsonl", ".csv"]
 NASTY = st.text("ab =+-@;,'\"\\\t\n\ré犬\u2028{}", max_size=8)
@@ -76,6 +76,18 @@ def test_the_users_own_rows_and_fields_stay(tmp_path):
         == own + '{"image": "b.jpg", "caption": "New.", "stars": 5}\n'
     )
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_accents_spelt_by_a_mac_are_the_same_photo(tmp_path):
+    (photo := tmp_path / "café.jpg").touch()
+    before = write(tmp_path / "out.csv", {str(tmp_path / "cafe\u0301.jpg"): "Mine."})
+    assert write(tmp_path / "out.csv", {str(photo): "New."}) == before
+
+
+def test_standard_output_is_utf_8_in_any_locale(monkeypatch):
+    monkeypatch.setattr("sys.stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    Output().write("犬.jpg", "A dog.")
+    assert json.loads(pipe.buffer.getvalue()) == {"image": "犬.jpg", "caption": "A dog."}
 
 
 def test_two_runs_cannot_share_an_output(tmp_path):

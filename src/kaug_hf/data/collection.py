@@ -57,16 +57,19 @@ class Collection:
         home = os.path.dirname(source) if Path(source).is_file() else source  # noqa: PTH120 (as typed)
         names: dict[str, str] = {}
         absent = set()
+        copies: dict[str, str] = {}
         namesakes: Counter[str] = Counter()
         for record in layout.records:
-            if (split and record.split != split) or record.image in names:
+            # Counted over every split, so that a photo has one name whichever is asked for.
+            if layout.embedded and record.image and record.image not in copies:
+                namesakes[record.name] += 1
+                copies[record.image] = f"#{namesakes[record.name]}" * (namesakes[record.name] > 1)
+            if (split and record.split != split) or record.image in names or record.name.endswith(".txt"):
                 continue
             if record.image is None:
                 absent.add(str(Path(home, record.name)) if record.name else record.where)
             elif layout.embedded:
-                namesakes[record.name] += 1
-                copy = f"#{namesakes[record.name]}" if namesakes[record.name] > 1 else ""
-                names[record.image] = f"{Path(source)}/{record.name}{copy}"
+                names[record.image] = f"{Path(source)}/{record.name}{copies[record.image]}"
                 self.embedded[names[record.image]] = layout.embedded, record.image
             else:
                 names[record.image] = record.image if Path(source).is_absolute() else _nearby(record.image)

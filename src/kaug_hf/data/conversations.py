@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kaug_hf.data.images import is_visible
-from kaug_hf.data.layouts import _split_in_name as split_in_name
-from kaug_hf.data.layouts import has_parquet, is_hub_id
-from kaug_hf.data.layouts.hub import _load as load_splits
+from kaug_hf.data.layouts import has_parquet, is_hub_id, split_in_name
+from kaug_hf.data.layouts.hub import load_splits
 from kaug_hf.data.layouts.record import FILE_COLUMNS, PhotoFinder, split_named, split_of
 from kaug_hf.data.limits import check_text
 from kaug_hf.data.skipped import Skipped

@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import io
 import os
 import shutil
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from kaug_hf.data.layouts.record import spellings
 from kaug_hf.errors import InputError
 from kaug_hf.inference.row_formats import FORMATS, JsonLines, as_cell
 
@@ -59,6 +61,8 @@ class Output:
         return True
 
     def write(self, image: str, caption: str) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+            sys.stdout.reconfigure(encoding="utf-8")  # JSON Lines are, whatever the locale
         sys.stdout.write(_encode(JsonLines.line(image, caption)).decode())
         sys.stdout.flush()
 
@@ -111,8 +115,10 @@ class RowFile(Output):
 
     def _key_of_row(self, image: str) -> bytes:
         """A relative name was written from this working folder, or perhaps from the file's own."""
-        beside = self.path.parent / image
-        return _key(beside if not os.path.lexists(image) and os.path.lexists(beside) else image)
+        places = (
+            os.path.join(folder, name) for folder in ("", self.path.parent) for name in spellings(image)
+        )  # noqa: PTH118
+        return _key(next(filter(os.path.lexists, places), image))
 
     def _unended_line(self) -> bytes:
         with self.path.open("rb") as file:

@@ -85,7 +85,7 @@ def _caption_files(folder: Path) -> list[Path]:
     for pattern in _CAPTION_FILES:
         matches = re.compile(pattern, re.IGNORECASE).fullmatch
         files = sorted(path for path in folder.iterdir() if matches(path.name) and is_visible(path.name))
-        if len(files) > 1 and not all(map(_split_in_name, files)):
+        if len(files) > 1 and not all(map(split_in_name, files)):
             names = " and ".join(file.name for file in files)
             raise InputError(f"{folder} holds both {names}; give the path of the one to read")
         if files:
@@ -93,7 +93,7 @@ def _caption_files(folder: Path) -> list[Path]:
     return []
 
 
-def _split_in_name(file: Path) -> str | None:
+def split_in_name(file: Path) -> str | None:
     return split_named(file.stem.rpartition("_")[2])
 
 
@@ -101,7 +101,7 @@ def _read_part(file: Path, root: Path, need_captions: bool) -> Iterator[Record]:
     """Read one of a folder's caption files, whose name or subfolder may give its split."""
     subfolder = "" if file.parent == root else file.parent.name
     inside = file.parent.absolute()
-    split = _split_in_name(file) or split_named(subfolder) or "train"
+    split = split_in_name(file) or split_named(subfolder) or "train"
     for record in _read_file(file, split, need_captions):
         if subfolder and record.image and Path(record.image).is_relative_to(inside):
             record = replace(record, name=f"{subfolder}/{record.name}")

@@ -20,7 +20,7 @@ from kaug_hf.errors import InputError, first_line
 
 
 def open_hub(source: str | Path, need_captions: bool = True) -> Layout:
-    splits = _load(source)
+    splits = load_splits(source)
     for columns in (dataset.column_names for dataset in splits.values()):
         if need_captions and not caption_columns(map(column_name, columns)):
             raise InputError(f"{source} has no caption column, only {', '.join(columns)}")
@@ -47,7 +47,7 @@ def open_hub(source: str | Path, need_captions: bool = True) -> Layout:
     return Layout(records(), embedded)
 
 
-def _load(source: str | Path) -> dict[str, Any]:
+def load_splits(source: str | Path) -> dict[str, Any]:
     import datasets
 
     try:

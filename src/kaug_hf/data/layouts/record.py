@@ -74,13 +74,16 @@ class PhotoFinder:
     def __call__(self, written: Any) -> tuple[str, str | None]:
         """The photo's name, and its path if it exists."""
         name = posix_name(written).removeprefix(self.folder.as_posix() + "/")
-        # Files that came from a Mac may spell their accents differently from the caption file.
-        spellings = dict.fromkeys([name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))])
-        paths = (root / spelling for root in self.roots for spelling in spellings)
+        paths = (root / spelling for root in self.roots for spelling in spellings(name))
         try:
             return name, next((str(path) for path in paths if path.is_file()), None)
         except OSError:  # too long to be a file name
             return name, None
+
+
+def spellings(name: str) -> list[str]:
+    """Files that came from a Mac may spell their accents differently from the file that lists them."""
+    return list(dict.fromkeys([name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]))
 
 
 def posix_name(written: Any) -> str:
