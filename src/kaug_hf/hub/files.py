@@ -42,6 +42,7 @@ _HUB_SETTINGS = (
     "processor_config.json",
     "audio_tokenizer_config.json",
 )
+_hub_settings: dict[str, list[Path]] = {}
 
 
 def download_options(kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -98,7 +99,11 @@ def check_contained(source: str | Path, **options: Any) -> None:
                 _check_inside(file, root)
         settings = [file for file in files if any(map(file.match, _SETTINGS)) and file.is_file()]
     else:
-        settings = [file for name in _HUB_SETTINGS if (file := _download_if_any(source, name, options))]
+        # Loading one model asks several times, and each file costs a request.
+        if (repository := repr((source, options))) not in _hub_settings:
+            found = (_download_if_any(source, name, options) for name in _HUB_SETTINGS)
+            _hub_settings[repository] = list(filter(None, found))
+        settings = [file for file in _hub_settings[repository] if file.is_file()]
     for file in settings:
         content = read_json(file)
         for key in _OPEN_PATHS:
@@ -156,7 +161,7 @@ def _check_inside(file: Path, root: Path) -> None:
     blobs = [home / "blobs" for folder in snapshots for home in folder.parents[:2]]
     if not any(map(target.is_relative_to, [root, *blobs])):
         raise InputError(
-            f"{file} is a link to {target}, outside its folder; if you trust it, copy the folder with `cp -rL`"
+            f"{file} is a link to {target}, outside its folder; if you trust it, copy all with `cp -rL`"
         )
 
 
