@@ -15,7 +15,7 @@ import kaug_hf
 from kaug_hf.explain.demo import launch
 
 pytestmark = pytest.mark.browser
-MARKUP = "</style></svg>\"'><img id=evil src=x><script>document.title='evil'</script>{{ 1 }}" + "w" * 90
+MARKUP = "</style></svg>\"'><img id=evil src=x><script>document.title='evil'</script>{{ 1 }}`${2}" + "w" * 90
 
 
 def visit(browser, width=1200, **options):
@@ -104,18 +104,18 @@ def test_the_demo_explains_with_added_knowledge(browser, family, tmp_path, monke
         assert report.locator("#with").inner_text() == kaug_hf.explain(photo, model, processor).text
 
         facts = [f"thing {number} <b>" for number in range(30)]
-        page.get_by_label("Question").fill("What is it?")
+        page.get_by_label("Question").fill(MARKUP)
         page.get_by_label("Your own knowledge").fill("\n".join(facts))
         page.get_by_role("button", name="Explain").click()
-        assert report.locator("#question").inner_text() == "What is it?"
+        assert report.locator("#question").inner_text() == MARKUP
         grown = kaug_hf.build_store(facts, extend=store)
-        expected = kaug_hf.explain(photo, model, processor, question="What is it?", knowledge=grown)
+        expected = kaug_hf.explain(photo, model, processor, question=MARKUP, knowledge=grown)
         shown = report.locator("#regions li span").all_text_contents()
         assert shown == [match.text for region in expected.regions for match in region.matches]
         assert set(shown) & set(facts)
         assert model.knowledge is store
         check_fit(page, "demo")
-        page.set_viewport_size({"width": 390, "height": 800})
+        page.set_viewport_size({"width": 390, "height": 1500})
         check_fit(page, "demo")
         assert [url for url in asked if not url.startswith((demo.local_url, "data:", "blob:"))] == []
         page.close()

@@ -60,6 +60,25 @@ def test_probabilities_are_those_of_one_forward_pass(family, question):
     assert (found.hint, used) == (hint.text.strip(), {entry.text for entry in hint.entries})
 
 
+@pytest.mark.parametrize(("kind", "guidance"), [("llava", 1.5), ("instructblip", 1), ("instructblip_t5", 1)])
+def test_other_hosts_are_explained(host, store, kind, guidance):
+    model, processor = kaug_hf.load(host(kind), store, dtype=torch.float32)
+    model.config.guidance = guidance
+    letters = processor.tokenizer.convert_tokens_to_ids(list("abc"))
+    model.generation_config.suppress_tokens = sorted(set(range(len(processor.tokenizer))) - set(letters))
+    found = explain(PHOTO, model, processor, question="Who?", max_new_tokens=3)
+    (word,) = found.words
+    assert (word.text, len(word.text)) == (found.text, 3)
+    assert 0 < word.probability != word.probability_without
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("size", [(1, 1), (6000, 3)])
+def test_any_shape_of_photo_has_a_page(family, name, size):
+    found = explain(PHOTO.resize(size), *family(name))
+    assert found.to_html().count("<article>") == len(found.regions) > 0
+
+
 def test_regions_and_view_weights_are_what_haav_read(family):
     model, processor = family("haav")
     found, inputs = explain(PHOTO, model, processor), processor([PHOTO])
@@ -133,8 +152,9 @@ def test_the_command_writes_one_private_page(kaug, kaug_checkpoint, tmp_path):
     (exif := Image.Exif()).update({0x0112: 6, 0x010F: "Secret camera"})
     PHOTO.save(photo := tmp_path / "holiday.jpg", exif=exif)
     command = ("explain", photo, "--model", kaug_checkpoint, "--max-new-tokens", 3, "--output")
+    page = tmp_path / "out/report.html"
     for _ in range(2):
-        assert kaug(*command, page := tmp_path / "out/report.html")[0] == 0
+        assert kaug(*command, page)[0] == 0
     html = page.read_text(encoding="utf-8")
     (jpeg,) = map(base64.b64decode, re.findall('base64,([^"]+)', html))
     assert (Image.open(io.BytesIO(jpeg)).size, b"Secret" in jpeg) == ((48, 64), False)

@@ -106,6 +106,7 @@ def _build(gr: Any, model: Any, processor: Any) -> Any:
             [photo, question, facts, name, examples],
             report,
             concurrency_limit=1,
+            scroll_to_output=True,
             trigger_mode="always_last",
         )
     return page

@@ -75,7 +75,7 @@ def _encoder_decoder(found: Explanation, run: Run) -> None:
         boxes, real = attribution.boxes_of(model, views, name, found.photo.size), views[f"{name}_mask"][0]
         shares = attribution.integrated_gradients(model, views, name, run.ids, words)
         for word, row in zip(found.words, shares.tolist(), strict=True):
-            word.tiles = [Tile(*tile) for *tile, kept in zip(boxes, row, real, strict=True) if kept]
+            word.tiles = [Tile(box, share) for box, share, kept in zip(boxes, row, real, strict=True) if kept]
 
 
 def _clmiu(found: Explanation, run: Run) -> None:
