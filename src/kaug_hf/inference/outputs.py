@@ -115,9 +115,7 @@ class RowFile(Output):
 
     def _key_of_row(self, image: str) -> bytes:
         """A relative name was written from this working folder, or perhaps from the file's own."""
-        places = (
-            os.path.join(folder, name) for folder in ("", self.path.parent) for name in spellings(image)
-        )  # noqa: PTH118
+        places = (place for name in spellings(image) for place in (name, self.path.parent / name))
         return _key(next(filter(os.path.lexists, places), image))
 
     def _unended_line(self) -> bytes:
