@@ -13,6 +13,7 @@ from kaug_hf import InputError
 from kaug_hf.evaluation import evaluate, score_predictions
 from kaug_hf.evaluation.answering import Answerer
 from kaug_hf.evaluation.benchmark import SHORT_ANSWER
+from kaug_hf.evaluation.benchmarks.captions import Flickr30k
 from kaug_hf.evaluation.greedy import decode_live_rows
 from kaug_hf.inference.generation import prepare, write_texts
 
@@ -109,7 +110,7 @@ def test_old_predictions_are_never_passed_off_or_lost(run, loaded, tmp_path, ans
     tiny.photo(9).save(tmp_path / "images/1.png")
     assert not run("pope", dataset, output=out)["partial"]
     assert answered == [6, 2]
-    (out / "settings.json").unlink()
+    (out / "kaug_run.json").unlink()
     with pytest.raises(InputError, match="of its own"):
         run("pope", dataset, output=out)
 
@@ -182,6 +183,16 @@ def test_hub_columns_and_official_layouts_agree_and_exports_score_alike(run, tmp
     assert ("out-domain/cider" in scores) == (name == "nocaps")
 
 
+def test_hub_rows_are_grouped_by_photo_whatever_it_is_called(tmp_path):
+    rows = [
+        {"image": row["image"] | {"path": "same.png"}, "caption": text}
+        for row in files.hub_rows("flickr30k")
+        for text in row["caption"]
+    ]
+    items, _ = Flickr30k().read(files.parquet(tmp_path, rows))
+    assert [item.truth for item in items] == files.CAPTIONS
+
+
 def test_all_of_flickr30k_is_not_its_test_set(run, tmp_path):
     rows = [{"filename": f"{i}.jpg", "caption": ["a dog"]} for i in range(2001)]
     with pytest.raises(InputError, match=r"dataset_flickr30k\.json"):
@@ -251,12 +262,16 @@ def test_two_processes_lose_and_double_nothing(kaug, kaug_checkpoint, tmp_path):
         "--json",
         "--output",
     )
-    kaug(*command, tmp_path / "one", "--limit", 5)
+    kaug(*command, tmp_path / "one")
     shutil.copytree(tmp_path / "one", tmp_path / "two")
     for file in (tmp_path / "two").glob("*/predictions.jsonl"):  # as if one process had been stopped
         files.write_rows(file, files.read_rows(file)[:3])
-    script = "from kaug_hf.cli.main import main; from kaug_hf.evaluation.generating import Generation as G; "
-    script += "import sys; own = G._answer; G._answer = lambda *a: print('answered', file=sys.stderr) or own(*a); main()"
+    script = (
+        "import sys; from kaug_hf.cli.main import main; from kaug_hf.evaluation.generating import Generation;"
+        "own = Generation._answer;"
+        "Generation._answer = lambda *a: print('answered', file=sys.stderr) or own(*a);"
+        "main()"
+    )
     (_, first, work), (_, second, more) = launch.run("-c", script, *command, tmp_path / "two")
     assert (work.count("answered"), more.count("answered")) == (4, 3)
     assert (json.loads(first), second) == (json.loads((tmp_path / "one/comparison.json").read_text()), "")

@@ -7,17 +7,42 @@ from scipy import stats
 
 from kaug_hf import InputError
 from kaug_hf.evaluation import score_predictions
+from kaug_hf.evaluation.benchmarks.pope import Pope
 from kaug_hf.metrics.yes_no import mme_answer, says_yes
 
 UNCLEAR = ["Yes.", " no", "Not sure", "The answer is yes", "Yes, there is no dog", ""]
 PUBLISHED = [
-    ("captions/coco_magic.json", "coco", {"bleu1": "56.8203", "bleu4": "12.8778", "rouge_l": "39.8795", "cider": "49.2887"}),
-    ("captions/flickr30k_retrieval.json", "flickr30k", {"bleu1": "38.4609", "bleu4": "5.1966", "cider": "9.9522"}),
+    (
+        "captions/coco_magic.json",
+        "coco",
+        {"bleu1": "56.8203", "bleu4": "12.8778", "rouge_l": "39.8795", "cider": "49.2887"},
+    ),
+    (
+        "captions/flickr30k_retrieval.json",
+        "flickr30k",
+        {"bleu1": "38.4609", "bleu4": "5.1966", "cider": "9.9522"},
+    ),
     ("mme/llava-v1.5-7b", "mme", {"perception": "1508.67", "cognition": "355.71"}),
     ("mme/LaVIN", "mme", {"perception": "963.61", "cognition": "249.64"}),
-    ("mmvet", "mmvet", {"total": "30.7", "rec": "35.5", "ocr": "23.4", "know": "16.4", "gen": "21.2", "spat": "25.9", "math": "11.5"}),
-    ("pope/answers.jsonl", "pope", {"accuracy": "79.43", "precision": "73.90", "recall": "91.00", "f1": "81.57"}),
-]  # fmt: skip
+    (
+        "mmvet",
+        "mmvet",
+        {
+            "total": "30.7",
+            "rec": "35.5",
+            "ocr": "23.4",
+            "know": "16.4",
+            "gen": "21.2",
+            "spat": "25.9",
+            "math": "11.5",
+        },
+    ),
+    (
+        "pope/answers.jsonl",
+        "pope",
+        {"accuracy": "79.43", "precision": "73.90", "recall": "91.00", "f1": "81.57"},
+    ),
+]
 
 
 @pytest.mark.parametrize(("path", "benchmark", "published"), PUBLISHED)
@@ -155,3 +180,30 @@ def test_runs_on_different_data_are_not_compared(tmp_path):
     ]
     with pytest.raises(InputError, match="compare runs on one dataset"):
         score_predictions(paths[0], "pope", against=paths[1])
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "name", "content", "message"),
+    [
+        ("pope", "a.jsonl", "", "holds no predictions"),
+        ("llava_bench", "a.jsonl", "", "holds no predictions"),
+        ("pope", "a.csv", "text,label\n,yes\n,no\n", "holds no answers"),
+        ("mme", "OCR.txt", "0.jpg\tIs it?\tYes\n", "holds no answers"),
+        ("pope", "a.jsonl", '{"question_id": 1, "text": "Yes"}', "give --references"),
+        ("mmvet", "a.json", '{"v1_0": "4"}', "give --references"),
+        ("chair", "a.jsonl", '{"image_id": 1, "caption": "A dog."}', "give --references"),
+    ],
+)
+def test_what_is_missing_is_named_and_never_fetched(tmp_path, monkeypatch, benchmark, name, content, message):
+    monkeypatch.setattr("datasets.load_dataset", lambda *args: pytest.fail("it would download"))
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=message):
+        score_predictions(tmp_path / name, benchmark)
+
+
+def test_a_question_from_a_spreadsheet_is_the_clean_one(tmp_path):
+    (file := tmp_path / "q.csv").write_text(
+        "\ufeffImage;Text;Label\r\na.jpg;Is\xa0there a dog?\0;YES\r\n", "utf-8"
+    )
+    ((item,), _) = Pope().read(file)
+    assert (item.image, item.question, item.truth) == ("a.jpg", "Is there a dog?", True)

@@ -43,6 +43,9 @@ def report(result: dict[str, Any], as_json: bool) -> None:
         print(json.dumps(result))
     elif "runs" in result:
         print(as_table(result, get_benchmark(runs[0]["benchmark"])))
+        if any(run.get("unclear_answers") for run in runs):
+            counts = (f"{name} {run['unclear_answers']}" for name, run in result["runs"].items())
+            print(f"Answers that say neither yes nor no: {', '.join(counts)}.")
         for caveat in dict.fromkeys(caveat for run in runs for caveat in run["caveats"]):
             print(f"Not comparable with papers: {caveat}.")
     else:

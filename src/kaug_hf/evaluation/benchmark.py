@@ -1,6 +1,7 @@
 """What every benchmark provides: items to answer, a way to score the answers, and its own file formats."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from kaug_hf.data.layouts.record import posix_name
-from kaug_hf.data.tables import Row, as_id
+from kaug_hf.data.tables import Row, as_id, clean_text
 from kaug_hf.errors import InputError
 from kaug_hf.evaluation.hub_rows import HubRow, is_hub_dataset, read_hub_rows
 from kaug_hf.inference.outputs import replace_file
@@ -93,7 +94,15 @@ class Benchmark:
             raise InputError(
                 f"{source} holds no {self.unit} of {self.name}; see docs/evaluation.md for the layout"
             )
-        return distinct(items), split
+        return distinct(replace(item, question=_as_typed(item.question)) for item in items), split
+
+    def read_references(self, source: str | Path | None) -> list[Item]:
+        """Scoring a file downloads nothing unasked."""
+        if not source:
+            raise InputError(
+                f"the predictions hold no right answers; give --references, such as {self.hub_id}"
+            )
+        return self.read(source)[0]
 
     def from_hub(self, rows: Iterable[HubRow]) -> Iterable[Item]:
         raise NotImplementedError
@@ -133,6 +142,11 @@ class Benchmark:
     def resampled(self, item: Item) -> tuple[Hashable, Hashable]:
         """An item's stratum, and its unit within it. The questions about one photo are drawn together."""
         return None, item.image or item.id
+
+
+def _as_typed(question: str) -> str:
+    """Without control codes and odd spaces. Plain spaces and line breaks are part of an official prompt."""
+    return re.sub(r"[^ \n]+", lambda word: clean_text(word[0], "a question"), question)
 
 
 def by_group(groups: Mapping[str, Any], score: Callable[[Any], Scores]) -> Scores:

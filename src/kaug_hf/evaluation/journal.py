@@ -16,7 +16,8 @@ from kaug_hf.errors import InputError
 from kaug_hf.evaluation.benchmark import Item, Run, write_json, write_rows
 from kaug_hf.hub.files import read_json
 
-SETTINGS, PREDICTIONS, RESULT, SUBMISSION = "settings.json", "predictions.jsonl", "result.json", "submission"
+SETTINGS, PREDICTIONS, RESULT, SUBMISSION = "kaug_run.json", "predictions.jsonl", "result.json", "submission"
+GRADES = "grades.json"
 _PARTS = "predictions.part*.jsonl"
 # The same model and data may go by other names.
 _NAMES = ("model", "knowledge", "dataset", "version")
@@ -35,14 +36,14 @@ class Journal:
         self.is_kept = folder is not None
         self.folder = folder or cached_assets_path("kaug_hf", "runs") / fingerprint(identity)
         self.settings = settings
-        self.rows = (
-            {row["id"]: row for row in _rows(self.folder)} if (self.folder / SETTINGS).is_file() else {}
-        )
+        is_ours = (self.folder / SETTINGS).is_file()
+        self.rows = {row["id"]: row for row in _rows(self.folder)} if is_ours else {}
+        taken = [name for name in (PREDICTIONS, RESULT, GRADES, SUBMISSION) if (self.folder / name).exists()]
         if self.rows:
             earlier = read_json(self.folder / SETTINGS)
             if changed := [name for name, value in identity.items() if earlier.get(name) != value]:
                 raise InputError(f"{folder} holds a run with another {changed[0]}; give a new --output")
-        elif taken := [name for name in (PREDICTIONS, RESULT, SUBMISSION) if (self.folder / name).exists()]:
+        elif taken and not is_ours:
             raise InputError(f"{self.folder} has a {taken[0]} of its own; give a new --output")
         distributed.wait()
         self.folder.mkdir(parents=True, exist_ok=True)

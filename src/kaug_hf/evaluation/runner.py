@@ -16,7 +16,7 @@ from kaug_hf.evaluation.answering import OFF, ON, WRONG, Answerer
 from kaug_hf.evaluation.benchmark import Benchmark, Item, Run, photo_in, write_json
 from kaug_hf.evaluation.benchmarks import RETRIEVAL, get_benchmark
 from kaug_hf.evaluation.generating import Generation
-from kaug_hf.evaluation.journal import RESULT, SUBMISSION, Journal, fingerprint, read_run, run_folder
+from kaug_hf.evaluation.journal import GRADES, RESULT, SUBMISSION, Journal, fingerprint, read_run, run_folder
 from kaug_hf.evaluation.leaks import refuse_leak
 from kaug_hf.evaluation.results import Scored, score_run
 from kaug_hf.evaluation.retrieval import evaluate_retrieval
@@ -197,6 +197,8 @@ def score_predictions(
             raise InputError(f"{path} is a run of {made_for}, not of {chosen.name}; leave out --benchmark")
         if references and len(own) == len(set(paths)):
             raise InputError(f"{path} holds its own right answers; leave out --references")
+        if not run.grades and not any(map(str.strip, run.answers.values())):
+            raise InputError(f"{path} holds no answers; give a file with the model's answer in each row")
         run.record = {"dataset": references and str(references), **run.record, "predictions": str(path)}
         runs[str(path)] = scored = score_run(chosen, run)
         if not scored.counts and not scoring.get("judge"):
@@ -295,6 +297,8 @@ def _finish(
     (journal.folder / SUBMISSION).mkdir(exist_ok=True)
     benchmark.export(run, journal.folder / SUBMISSION)
     scored = score_run(benchmark, run)
+    if run.grades:
+        write_json(journal.folder / GRADES, run.grades)
     write_json(journal.folder / RESULT, scored.result)
     return scored
 

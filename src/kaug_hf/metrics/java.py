@@ -3,8 +3,8 @@
 import os
 import shutil
 import subprocess
-import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,10 @@ class JavaMetric:
         try:
             return 100 * float(self._scorer.compute_score(targets, candidates)[0])
         except (OSError, ValueError, subprocess.SubprocessError) as error:
-            self._scorer.lock = threading.Lock()  # METEOR's destructor would wait for the old one for ever
+            if self.name == "meteor":  # its destructor would wait for the lock, and trip on the pipe
+                self._scorer.lock.release()
+                with suppress(OSError):
+                    self._scorer.meteor_p.stdin.close()
             raise InputError(
                 f"{self.name.upper()} failed ({first_line(error)}); check `java -version`, or leave it out"
             ) from error

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from kaug_hf.data.captions import load_captions
 from kaug_hf.data.layouts import open_layout
@@ -45,9 +45,9 @@ class Captions(Benchmark):
 
     name = "captions"
     unit = "images"
-    prompt: Any = None
+    prompt: ClassVar[str | None] = None
     parser = "ptb"
-    headline = ("cider", "bleu4", "rouge_l")
+    headline: ClassVar[tuple[str, ...]] = ("cider", "bleu4", "rouge_l")
 
     def __init__(self, metrics: Sequence[str] = ()) -> None:
         self.extra = list(map(JavaMetric, [metrics] if isinstance(metrics, str) else metrics))
@@ -57,7 +57,12 @@ class Captions(Benchmark):
         if not (source := source or self.hub_id) or (self.hub_id and is_hub_dataset(source)):
             return super().read(source, split)
         splits = self.read_splits(source)
-        name = (split_named(split) or split) if split else max(splits, key=SPLITS.index)
+        # A test split may come without its photos, which is no reason to score the training split.
+        ranks = {
+            name: (name != "train", any(item.photo for item in items), SPLITS.index(name))
+            for name, items in splits.items()
+        }
+        name = (split_named(split) or split) if split else max(ranks, key=ranks.__getitem__)
         if name == "validation" and name not in splits and "train" in splits:
             rows = load_captions(source)[name]
             return [
@@ -93,18 +98,25 @@ class Captions(Benchmark):
         skipped.log(source)
         return {split: distinct(items) for split, items in splits.items()}
 
-    def from_hub(self, rows: Iterable[HubRow]) -> Iterator[Item]:
-        for row, image, photo in rows:
+    def from_hub(self, rows: Iterable[HubRow]) -> Iterable[Item]:
+        items: dict[str, Item] = {}
+        for row, image, photo in rows:  # a photo may have a row for each caption
+            if not image:
+                raise InputError(
+                    f"{row.where} has no image; give a dataset with an image or a filename column"
+                )
             number = as_id(row.first(("cocoid", "image_id", "img_id")))
-            yield Item(image, image, "", captions_of(row), _domain(row), number, photo)
+            item = items.setdefault(image, Item(image, image, "", [], _domain(row), number, photo))
+            item.truth.extend(captions_of(row))
+        return items.values()
 
     def read_answers(self, path: Path, references: str | Path | None) -> Run:
         rows = list(read_answer_rows(path))
-        if references is None and (not self.hub_id or _own_references(rows[0][0])):
+        if references is None:
             items = distinct(_self_contained(row, number) for number, (row, _) in enumerate(rows, 1))
             return Run(items, {item.id: answer for item, (_, answer) in zip(items, rows, strict=True)})
-        if references is None or (self.hub_id and is_hub_dataset(references)):
-            return matched(rows, {ALL: self.read(references)[0]}, references or self.hub_id)
+        if self.hub_id and is_hub_dataset(references):
+            return matched(rows, {ALL: self.read_references(references)}, references)
         return matched(rows, self.read_splits(references), references)
 
     def export(self, run: Run, folder: Path) -> None:
@@ -205,12 +217,9 @@ def _domain(row: Row) -> tuple[str, ...]:
     return (str(domain).replace("out-of-", "out-"),) if domain else ()
 
 
-def _own_references(row: Row) -> list[str]:
-    return captions_of(Row({"captions": row.first(("references", "captions"))}, row.where))
-
-
 def _self_contained(row: Row, number: int) -> Item:
-    if not (references := _own_references(row)):
+    references = captions_of(Row({"captions": row.first(("references", "captions"))}, row.where))
+    if not references:
         raise InputError(
             f"{row.where} has no references; pass --references with the dataset or its caption file"
         )

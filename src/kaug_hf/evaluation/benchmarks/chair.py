@@ -52,7 +52,8 @@ class Chair(Benchmark):
                 raise InputError(f"{path} holds {len(files)} of COCO's instances files; give the path of one")
             (file,) = files
         names = {as_id(row.get("id")): str(needed(row, "name")) for row in read_json_rows(file, "categories")}
-        objects, captions = defaultdict(set), defaultdict(list)
+        objects: dict[str, set[str]] = defaultdict(set)
+        captions: dict[str, list[str]] = defaultdict(list)
         for row in read_json_rows(file, "annotations"):
             if (category := as_id(row.get("category_id"))) not in names:
                 raise InputError(f"{row.where} has no known category; give COCO's instances file")
@@ -77,7 +78,7 @@ class Chair(Benchmark):
     def read_answers(self, path: Path, references: str | Path | None) -> Run:
         rows = list(read_answer_rows(path))
         if references or rows[0][0].keys().isdisjoint(_OBJECT_COLUMNS):
-            return matched(rows, {ALL: self.read(references)[0]}, references or self.hub_id)
+            return matched(rows, {ALL: self.read_references(references)}, references)
         items = distinct(
             Item(
                 name := image_of(row) or str(number),

@@ -68,7 +68,7 @@ class JudgedBenchmark(Benchmark):
                 item.id: [reply] for (item, _), reply in zip(run.answered, replies, strict=True) if reply
             }
             run.record |= {"judge": self.judge.name, "judge_prompt": self.judge_prompt}
-        counts = {}
+        counts: dict[str, Counts] = {}
         for name, replies in run.grades.items():
             grades = list(map(self.parse, replies))
             if grades and None not in grades:

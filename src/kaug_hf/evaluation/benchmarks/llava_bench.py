@@ -80,20 +80,20 @@ them. Give your reasons below that line."""
             (path,) = files
         rows = list(read_rows(path, ("question_id",)))
         if not any("content" in row for row in rows):
-            items = self.read(references)[0]
-            given = ((question_id(row), answer, row.where) for row, answer in read_answer_rows(path))
+            given = [(question_id(row), answer, row.where) for row, answer in read_answer_rows(path)]
+            items = self.read_references(references)
             return Run(items, answers_to(items, given))
         if self.judge:
             raise InputError(f"{path} is graded already; leave out --judge, or give the answers")
         reviewed = [Item(question_id(row), "", groups=_category(row)) for row in rows]
-        items = self.read(references)[0] if references else reviewed
+        items = self.read_references(references) if references else reviewed
         answers = answers_to(items, ((question_id(row), "", row.where) for row in rows))
         grades = {question_id(row): [str(row.get("content"))] for row in rows}
         return Run(items, answers, {"grades": str(path)}, grades)
 
     def export(self, run: Run, folder: Path) -> None:
         model = run.record.get("model")
-        rows = (
+        rows: Iterable[Any] = (
             {"question_id": item.number, "prompt": item.question, "text": answer}
             | {"answer_id": item.id, "model_id": model, "metadata": {}}
             for item, answer in run.answered

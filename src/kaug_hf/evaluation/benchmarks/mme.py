@@ -54,8 +54,6 @@ class Mme(Benchmark):
         if not (files := _subtask_files(path)):
             raise InputError(f"{path} has no result file such as existence.txt; give MME's folder of results")
         rows = [row for file, subtask in files for row in _listed(file, subtask, path)]
-        if not any(answer for _, answer in rows):
-            raise InputError(f"{path} holds no answers; add a tab and the model's answer to each line")
         items = _numbered(item for item, _ in rows)
         return Run(items, {item.id: answer for item, (_, answer) in zip(items, rows, strict=True)})
 
@@ -79,7 +77,7 @@ class Mme(Benchmark):
 
     def count(self, run: Run) -> dict[str, Counts]:
         items, answers = zip(*run.answered, strict=True)
-        pairs = [f"{item.groups[0]}/{item.image}" for item in items]
+        pairs = [item.id.rpartition("/")[0] for item in items]
         counts = mme_counts(answers, [item.truth for item in items], pairs)
         return {item.id: one for item, one in zip(items, counts, strict=True)}
 

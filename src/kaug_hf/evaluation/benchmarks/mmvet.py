@@ -57,14 +57,14 @@ Reply with one number from 0.0 to 1.0, in steps of 0.1, and nothing else."""
         if format_of(path) != ".json" or is_json_list(path):
             given = [(question_id(row), answer, row.where) for row, answer in read_answer_rows(path)]
         else:
-            given = [(name, answer, path) for name, answer in _json_object(path).items()]
+            given = [(name, answer, str(path)) for name, answer in _json_object(path).items()]
             beside = [file for file in path.parent.iterdir() if file.name.startswith(f"{path.stem}_")]
             graded = [file for file in beside if _GRADE_FILE.fullmatch(file.name)]
             if any(isinstance(answer, dict) for _, answer, _ in given):
                 return self._read_grades(path, references)
             if len(graded) == 1 and not self.judge:
                 return self._read_grades(graded[0], references)
-        items = self.read(references)[0]
+        items = self.read_references(references)
         return Run(items, answers_to(items, given))
 
     def _read_grades(self, file: Path, references: str | Path | None) -> Run:
@@ -72,7 +72,7 @@ Reply with one number from 0.0 to 1.0, in steps of 0.1, and nothing else."""
             raise InputError(f"{file} is graded already; leave out --judge, or give the answers")
         rows = dict(_keyed_rows(file))
         # Grades alone give the total. The capabilities are in the questions.
-        items = self.read(references)[0] if references else [Item(name, "") for name in rows]
+        items = self.read_references(references) if references else [Item(name, "") for name in rows]
         answers = answers_to(items, ((name, "", file) for name in rows))
         # The official scorer writes a score of 0 for a reply that it could not read; the reply shows which.
         grades = {

@@ -56,7 +56,9 @@ class Pope(Benchmark):
             for file in _files(path)
             for number, row in enumerate(read_rows(file, _ANSWER_COLUMNS), 1)
         ]
-        if rows and all(answer.rstrip().endswith("?") for *_, answer in rows):
+        if not rows:
+            raise InputError(f"{path} holds no predictions; check the file")
+        if all(answer.rstrip().endswith("?") for *_, answer in rows):
             raise InputError(f"{path} holds questions, not answers; give the model's answers")
         for row, *_ in rows:
             if row.keys() >= {"answer", "text"} and not row.first(_label_columns(row)):
@@ -67,7 +69,7 @@ class Pope(Benchmark):
                 for row, item, _ in rows
             )
             return Run(items, {item.id: answer for item, (*_, answer) in zip(items, rows, strict=True)})
-        items = self.read(references)[0]
+        items = self.read_references(references)
         named = {item.groups for _, item, _ in rows}
         if len({item.groups for item in items}) > 1:
             if () in named:
