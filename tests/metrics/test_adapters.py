@@ -6,11 +6,14 @@ import captioners
 import datasets
 import evaluate
 import pytest
+import tiny
 import torch
 from pycocoevalcap.spice import spice
 from transformers import EvalPrediction, Seq2SeqTrainer, Seq2SeqTrainingArguments
 
+import kaug_hf
 from kaug_hf.errors import InputError
+from kaug_hf.inference.generation import prepare, write_texts
 from kaug_hf.metrics import compute_metrics, metric_path, score_captions
 from kaug_hf.metrics.java import JavaMetric
 
@@ -78,6 +81,31 @@ def test_compute_metrics_in_a_stock_trainer(siglip, tmp_path):
     assert {name: metrics[f"eval_{name}"] for name in expected} == pytest.approx(expected)
     with pytest.raises(InputError, match="predict_with_generate"):
         compute_metrics(processor)(EvalPrediction(torch.rand(3, 4, 9).numpy(), None))
+
+
+def test_compute_metrics_leaves_out_kaugs_prompt(kaug_checkpoint, tmp_path):
+    model, processor = kaug_hf.load(kaug_checkpoint, dtype=torch.float32)
+    model.generation_config.max_new_tokens = 3
+    questions = ["Why?", "What is on the table?", "Who?"]
+
+    def inputs(rows):
+        return prepare(processor, [tiny.photo(row) for row in rows], [questions[row] for row in rows])
+
+    def collate(rows):
+        batch = inputs(rows)
+        return {**batch, "labels": batch.input_ids}
+
+    expected = [write_texts(model, processor, inputs([row]))[0][0] for row in range(3)]
+    options = {"per_device_eval_batch_size": 2, "use_cpu": True, "remove_unused_columns": False}
+    args = Seq2SeqTrainingArguments(
+        tmp_path, predict_with_generate=True, include_for_metrics=["inputs"], **options
+    )
+    compute = compute_metrics(
+        processor, expected, lambda predictions, references: {"same": predictions == references}
+    )
+    assert Seq2SeqTrainer(model, args, collate, compute_metrics=compute).evaluate([0, 1, 2])["eval_same"]
+    with pytest.raises(InputError, match="include_for_metrics"):
+        compute(EvalPrediction(inputs([0]).input_ids.numpy(), None))
 
 
 @needs_java

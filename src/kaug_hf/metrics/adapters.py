@@ -42,6 +42,7 @@ def compute_metrics(
         references: For each validation row, in order, its references. By default, those in its labels.
         score: Takes `predictions` and `references`, as the `compute` of an `evaluate` module does.
     """
+    repeats_prompt = hasattr(tokenizer, "image_token")  # as a VLM's `generate` does
     tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
 
     def decode(rows: Any) -> list[str]:
@@ -57,7 +58,15 @@ def compute_metrics(
         ids = evaluated.predictions
         if not isinstance(ids, np.ndarray) or ids.dtype.kind != "i":
             raise InputError("these metrics score generated text, not logits; set predict_with_generate=True")
+        if repeats_prompt and evaluated.inputs is None:
+            raise InputError('the prompts must not be scored as answers; set include_for_metrics=["inputs"]')
+        rows = list(map(_after, ids, evaluated.inputs)) if repeats_prompt else ids
         targets = list(map(captions_in, evaluated.label_ids)) if references is None else references
-        return score(predictions=decode(ids), references=targets)
+        return score(predictions=decode(rows), references=targets)
 
     return compute
+
+
+def _after(row: np.ndarray, prompt: np.ndarray) -> np.ndarray:
+    prompt = prompt[prompt >= 0]
+    return row[len(prompt) :] if np.array_equal(row[: len(prompt)], prompt) else row
