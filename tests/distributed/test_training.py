@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import captioners
+import conversations
 import launch
 import pytest
 import torch
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.distributed
 WORKER = Path(launch.__file__).with_name("training_worker.py")
 ENGINES = {"ddp": None, "zero2": "zero2", "zero3": "zero3"}
 # With dropout off, these must match one process.
-STEADY = ["haav", "xmodal_ctx"]
+STEADY = ["haav", "xmodal_ctx", "clmiu", "kaug", "lora"]
 RESUMED = [*STEADY, "noisy"]
 COMMON = {
     "max_steps": 4,
@@ -44,7 +45,7 @@ def root(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def jobs(root, siglip):
+def jobs(root, siglip, kaug_checkpoint):
     """Each job's arguments. Captions differ in length, so a wrongly scaled loss would show."""
     texts = [
         f"{' '.join(captioners.SENTENCES[i % 12].split()[: 2 + i % 3])} {'and so ' * (i % 4)}"
@@ -64,6 +65,31 @@ def jobs(root, siglip):
     }
     jobs["noisy"] |= {"activation_checkpointing": True}
     jobs["bf16"] = {**jobs["noisy"], "bf16": True}
+    clmiu = captioners.save_clmiu_preset(
+        root / "clmiu.json", keep_matching=False, **captioners.CLMIU_NO_DROPOUT
+    )
+    jobs["clmiu"] = {"model": clmiu, "encoder": siglip, "activation_checkpointing": True}
+    (root / "pretrain.json").write_text(json.dumps({"settings": {"pretraining": True}}))
+    jobs["pretraining"] = {
+        "recipe": str(root / "pretrain.json"),
+        "model": captioners.save_clmiu_preset(root / "whole.json"),
+        "encoder": siglip,
+        "eval_strategy": "no",
+    }
+    # LoRA and the projector, on rows of which some have no photo.
+    recipe = {
+        "settings": {"hint_dropout": 0.0, "hint_noise": 0.0},
+        "options": {"connector_learning_rate": 0.001},
+    }
+    (root / "kaug.json").write_text(json.dumps(recipe))
+    jobs["kaug"] = {
+        "recipe": str(root / "kaug.json"),
+        "model": kaug_checkpoint,
+        "dataset": str(conversations.save_llava(root / "llava", photos=13, text_only=3)),
+        "activation_checkpointing": True,
+    }
+    jobs["kaug-bf16"] = {**jobs["kaug"], "bf16": True}
+    jobs["lora"] = {"model": str(root / "ddp/haav"), "lora": 2}
     jobs["self-critical"] = {"recipe": "self-critical", "model": str(root / "ddp/noisy")}
     return {name: {**COMMON, "dataset": str(root / "split"), **job} for name, job in jobs.items()}
 
@@ -96,7 +122,7 @@ def trained(root, jobs):
             start(engine, {"haav": {}})
             return root / engine
         if engine != "ddp":
-            run("ddp")  # self-critical training starts from its model
+            run("ddp")  # some jobs start from its models
         stops = {f"killed-{name}": {"stop": "kill" if name == RESUMED[-1] else "raise"} for name in RESUMED}
         results = start(engine, {**{name: {} for name in jobs}, **stops}, check=False)
         assert [status for status, _, _ in results] == [-signal.SIGKILL] * 2, results[0][2][-5000:]
@@ -178,11 +204,23 @@ def test_the_queue_and_momentum_encoder_agree_across_processes(trained, engine):
 
 
 @pytest.mark.parametrize("engine", ["ddp", "zero3"])
-def test_bfloat16_and_self_critical_training_run(trained, engine):
+def test_bfloat16_pretraining_and_self_critical_training_run(trained, engine):
     folder = trained(engine)
     assert logged(folder / "bf16", "loss") == pytest.approx(logged(folder / "noisy", "loss"), rel=0.1)
     assert len(logged(folder / "self-critical", "eval_cider")) == 2
-    assert len(outputs(folder / "bf16")) == len(outputs(folder / "self-critical")) == 2
+    assert logged(folder / "kaug-bf16", "loss") == pytest.approx(logged(folder / "kaug", "loss"), rel=0.1)
+    assert len(logged(folder / "pretraining", "reconstruction_loss")) == 4
+    for name in ("bf16", "kaug-bf16", "self-critical", "pretraining"):
+        assert len(outputs(folder / name)) == 2
+
+
+def test_an_adapter_and_its_projector_are_saved_whole_under_zero3(trained, kaug_checkpoint):
+    saved, start = weights(trained("zero3") / "kaug"), weights(Path(kaug_checkpoint))
+    (projector,) = [name for name in saved if "connector" in name]
+    assert saved[projector].shape == start[projector].shape
+    assert not torch.equal(saved[projector], start[projector])
+    assert all(tensor.any() for name, tensor in saved.items() if "lora_B" in name)
+    torch.testing.assert_close(saved, weights(trained("ddp") / "kaug"), atol=1e-3, rtol=0)
 
 
 def test_each_photo_is_cached_once(trained, alone):

@@ -89,6 +89,7 @@ class Recipe:
             <= 0
         ):
             raise InputError("batch sizes, gradient_accumulation_steps and num_train_epochs must be above 0")
+        args._n_gpu = min(args.n_gpu, 1)  # without a launcher, DataParallel would split our lists wrongly
         if args.deepspeed:
             _start_deepspeed(args)
         if args.max_steps <= 0:
@@ -107,6 +108,8 @@ def resolve_recipe(
 ) -> Recipe:
     if model and model.replace("_", "-") in preset_names("modeling") and not Path(model).is_file():
         model = model.replace("_", "-")  # a model type, such as xmodal_ctx
+    if model and not name and model != "kaug" and not _is_checkpoint(model):
+        name = load_preset("modeling", model).get("default_recipe")
     named = load_preset("training", name) if name else {}
     if unknown := set(named) - (keys := {key.name for key in fields(Recipe)}):
         raise InputError(f"recipe {name} has the unknown key {min(unknown)}; use {', '.join(sorted(keys))}")

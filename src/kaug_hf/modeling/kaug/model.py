@@ -229,20 +229,20 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
         ]
         return [last_question(self.tokenizer.decode(one, skip_special_tokens=True)) for one in prompts]
 
-    def _embed_hints(self, hints: list[Hint], queries: torch.Tensor) -> list[torch.Tensor]:
+    def _embed_hints(
+        self, hints: list[Hint], queries: torch.Tensor, device: torch.device
+    ) -> list[torch.Tensor]:
         """One call of each module, however many hints are empty: ZeRO-3 needs all processes in step."""
         image_of = {id(hint): image for image, hint in enumerate(hints)}
         distinct = [hints[image] for image in image_of.values()]
         ids = [token for hint in distinct for token in hint.token_ids]
-        embeds = self.get_input_embeddings()(
-            torch.tensor(ids, dtype=torch.long, device=self._embedding_device)
-        )
+        embeds = self.get_input_embeddings()(torch.tensor(ids, dtype=torch.long, device=device))
         if self.knowledge_tokens is None:
             parts = embeds.split([len(hint.token_ids) for hint in distinct])
         else:
             parts = self.knowledge_tokens(
                 embeds, distinct, queries[list(image_of.values())], self.knowledge, self.tokenizer
-            )
+            ).split([len(hint.token_ids) + len(hint.items) for hint in distinct])
         embedded = dict(zip(image_of, parts, strict=True))
         return [embedded[id(hint)] for hint in hints]
 
@@ -270,7 +270,7 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
             queries = self._queries(pixels, features)
             known = {"features": {"regions": queries}, "labels": labels, "own_entries": own}
             found = self.retrieve(input_ids, slots, None, mask, is_caption, new_tokens, **known)
-            embedded = self._embed_hints(found, queries)
+            embedded = self._embed_hints(found, queries, input_ids.device)
             for (row, position), hint, embeds in zip(slots.nonzero().tolist(), found, embedded, strict=True):
                 hints[row].append(hint)
                 after[row * branches][position] = embeds
@@ -316,7 +316,7 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
         """Logits and labels line up with `input_ids`, as if the hints took no room.
 
         Args:
-            features: In place of pixels, the retriever's `regions` and the host's `image` features of each image.
+            features: In place of pixels, each image's `regions` from the retriever and `image` from the host.
             own_entries: For each image, the ids of the entries that describe it, which it does not retrieve.
             label_weights: A factor on each label's loss, or (rows, 1) for each row's.
             loss_only: Compute logits only where there are labels, and return none. Consecutive rows about
@@ -412,7 +412,10 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
         kwargs |= {"generation_config": generation_config} | ({} if inputs is None else {"input_ids": inputs})
         language_model = hosts.language_model(self.host)
         language_model.generation_config = self.generation_config
-        if (own := self._host_inputs(kwargs, guidance)) is not None:
+        # InstructBLIP's prompts are padded on the right, and the host would write after the padding.
+        mask = kwargs.get("attention_mask")
+        is_ragged = "knowledge_mask" in kwargs and mask is not None and not mask[:, -1].all()
+        if (own := self._host_inputs(kwargs, guidance)) is not None and (self._is_seq2seq or not is_ragged):
             return self.host.generate(**hosts.share_repeated_images(self.host, own))
         branches = 2 if guidance != 1 and self._is_hinted(kwargs, guidance) else 1
         if self._is_seq2seq and branches == 2:
@@ -445,7 +448,7 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
 def _loss(
     logits: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor | None, count: Any
 ) -> torch.Tensor:
-    """`logits` has a row for each real target. `count` is those of the whole accumulated, distributed batch."""
+    """`logits` has a row for each real target. `count` is those of all processes' accumulated batches."""
     real = targets != IGNORE
     losses = F.cross_entropy(logits.float(), targets[real].to(logits.device), reduction="none")
     if weights is not None:

@@ -42,8 +42,10 @@ class KnowledgeTokens(nn.Module):
 
     def forward(
         self, embeds: Tensor, hints: Sequence[Hint], queries: Tensor, store: KnowledgeStore, tokenizer: Any
-    ) -> list[Tensor]:
-        """Each hint's embeddings with its tokens in place. Every layer runs, even if all hints are empty.
+    ) -> Tensor:
+        """`embeds` with the tokens in place.
+
+        ZeRO-3 needs all processes alike, so every layer runs, and one tensor returns, whatever the hints are.
 
         Args:
             embeds: The hints' own embeddings, end to end.
@@ -80,7 +82,7 @@ class KnowledgeTokens(nn.Module):
         tokens = weights * (means + offsets * means.detach().square().mean(dim=1, keepdim=True).sqrt())
         scales = torch.where(inside, weights, 1.0).prod(dim=0)[:, None]
         woven = torch.cat([tokens, scales * embeds])[torch.cat([firsts, positions]).argsort(stable=True)]
-        return list(woven.to(embeds.dtype).split([len(hint.token_ids) + len(hint.items) for hint in hints]))
+        return woven.to(embeds.dtype)
 
 
 def _type(item: Item) -> str:
