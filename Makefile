@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+export DS_BUILD_OPS = 0
 PHOTO := docs/images/coffee.jpg
 
 .PHONY: demo test test-oldest lint store

@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[1]
             r"^\[\{'generated_text': 'An? [\w ,-]*(coffee|espresso)[\w ,-]*\.'\}\]\n.*(coffee|espresso)",
         ),
         ("docs/kaug.md", r"\nespresso 0\.\d+ .*Yes"),
+        ("docs/explain.md", r"^Coffee\. Coffee\."),
         ("docs/knowledge.md", r"^KnowledgeStore\(5,652 entries"),
     ],
 )
@@ -29,6 +30,6 @@ def test_examples_run(page, expected, python, tmp_path):
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("hub_cards/*.md")]:
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"

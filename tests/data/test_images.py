@@ -243,3 +243,10 @@ def test_any_damage_gives_a_photo_or_one_line(kind, place, junk):
     except InputError as error:
         assert str(error).startswith("image bytes: ")
         assert "\n" not in str(error)
+
+
+def test_raw_photos_in_a_folder_are_reported(tmp_path, caplog):
+    for name in ("a.jpg", "b.CR2", "._b.CR2", "notes.txt"):
+        (tmp_path / name).touch()
+    assert find_images(tmp_path) == [tmp_path / "a.jpg"]
+    assert caplog.messages == [f"{tmp_path}: skipped 1 in camera RAW or JPEG XL (export them as JPEG): b.CR2"]

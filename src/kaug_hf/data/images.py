@@ -14,12 +14,15 @@ from PIL import Image
 
 from kaug_hf.data.decoding import decode, to_uint8
 from kaug_hf.data.limits import MAX_DEPTH, MAX_DOWNLOAD_BYTES
+from kaug_hf.data.skipped import Skipped
 from kaug_hf.errors import InputError
 
 IMAGE_SUFFIXES = frozenset(
     ".apng .avif .bmp .gif .heic .heif .hif .jfif .jp2 .jpe .jpeg .jpg .mpo "  # noqa: SIM905
     ".pgm .png .ppm .tif .tiff .webp".split()
 )
+# Photos all the same, so their owner should hear that they were left out.
+_UNREAD_SUFFIXES = frozenset({".arw", ".cr2", ".cr3", ".dng", ".jxl", ".nef", ".orf", ".raf", ".rw2"})
 # What archivers, Windows and file servers fill with thumbnails or deleted photos.
 SYSTEM_NAMES = frozenset(
     {"__macosx", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini"}
@@ -89,7 +92,7 @@ def image_names(paths: str | Path | Iterable[str | Path]) -> list[str]:
 
 def walk_images(folder: Path) -> Iterator[Path]:
     """Yield the visible photos under a folder, in no set order."""
-    seen = set()
+    seen, skipped = set(), Skipped()
     for parent, folders, files in os.walk(folder, onerror=_unlistable, followlinks=True):
         real = os.path.realpath(parent)
         if real in seen:  # a link back into the tree
@@ -100,6 +103,10 @@ def walk_images(folder: Path) -> Iterator[Path]:
             raise InputError(f"{folder} has folders nested over {MAX_DEPTH} deep; flatten them")
         folders[:] = sorted(filter(is_visible, folders))
         yield from (Path(parent, name) for name in files if is_image_name(name))
+        for name in filter(is_visible, files):
+            if name[name.rfind(".") :].lower() in _UNREAD_SUFFIXES:
+                skipped.add("in camera RAW or JPEG XL (export them as JPEG)", name)
+    skipped.log(folder)
 
 
 def is_visible(name: str) -> bool:
