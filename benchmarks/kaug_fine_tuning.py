@@ -65,10 +65,8 @@ def train(dataset: Path, output: Path, *flags: Any) -> None:
     subprocess.run([sys.executable, "-m", "kaug_hf", *map(str, command)], check=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    print(
-        f"{output.name}: {time.perf_counter() - start:.0f} s, {cpu:.0f} s of CPU, {after.ru_maxrss / 1e6:.1f} GB",
-        flush=True,
-    )
+    wall = time.perf_counter() - start
+    print(f"{output.name}: {wall:.0f} s, {cpu:.0f} s of CPU, {after.ru_maxrss / 1e6:.1f} GB", flush=True)
 
 
 def answers(

@@ -37,6 +37,7 @@ EXPECTED = [((Turn("user", ASKED, 1), Turn("assistant", ANSWER)), [tiny.photo(0)
         {"image": "0.png", "messages": chat(f"{ASKED}\n<image>")},
         {"images": ["0.png"], "messages": [*chat(ASKED), {"role": "user", "content": "And?"}]},
         {"images": ["0.png"], "messages": chat(PARTS)},
+        {"images": ["0.png"], "messages": chat("Is\u00a0it a cafe\u0301?\0\r\n")},
         {"messages": chat([{"type": "image", "path": "0.png"}, PARTS[1]])},
         {"messages": chat([PARTS[1], {"type": "image_url", "image_url": {"url": "0.png"}}])},
         {"images": ["0.png"], "prompt": chat(PARTS)[:1], "completion": chat(PARTS)[1:]},
@@ -67,6 +68,17 @@ def test_a_chat_dataset_with_embedded_photos(tmp_path):
     rows.to_parquet(tmp_path / "train.parquet")
     assert read(tmp_path) == EXPECTED * 2
     assert len({one.photos[0].key for one in load_conversations(tmp_path)["train"]}) == 1
+
+
+def test_an_answer_keeps_its_lines_and_a_photo_alone_asks_for_a_caption(tmp_path):
+    tiny.save_photos(tmp_path, [0])
+    rows = [
+        conversations.llava_row("0.png", [("", "if a:\r\n    b")]),
+        {"image": "0.png", "messages": chat(None)},
+    ]
+    (tmp_path / "chat.json").write_text(json.dumps(rows))
+    (only,) = load_conversations(tmp_path)["train"]
+    assert only.is_caption and only.turns[1].text == "if a:\n    b"
 
 
 def test_captions_are_left_to_the_caption_reader(tmp_path):

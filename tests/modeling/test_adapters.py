@@ -115,7 +115,7 @@ def test_an_adapter_refuses_another_base_and_follows_a_moved_one(adapted, base, 
 
 def test_an_empty_tensor_fails_before_anything_is_written(adapted, tmp_path):
     weights = adapted[0].state_dict() | {"knowledge_tokens.type_code.weight": torch.empty(0)}
-    with pytest.raises(InputError, match="type_code.weight is empty"):
+    with pytest.raises(InputError, match="weight is empty"):
         adapted[0].save_pretrained(tmp_path / "out", state_dict=weights)
     assert not (tmp_path / "out").exists()
 

@@ -128,6 +128,14 @@ def test_a_batch_equals_its_single_calls(wrapped, monkeypatch, padding_side):
         assert model.generate(**inputs, **GREEDY)[:, -6:].tolist() == [singles[i].tolist() for i in order]
 
 
+@pytest.mark.parametrize("kind", ["llava", "instructblip", "instructblip_t5"])
+def test_a_batch_equals_its_single_calls_with_knowledge_off(wrapped):
+    model, processor = wrapped
+    singles = [model.generate(**batch(processor, [seed]), **GREEDY, guidance=0)[0, -6:] for seed in range(3)]
+    together = model.generate(**batch(processor, padding_side="right"), **GREEDY, guidance=0)
+    assert torch.equal(together[:, -6:], torch.stack(singles))
+
+
 @each_decoder
 @pytest.mark.parametrize("guidance", [1.0, 0.7])
 def test_beams_are_grouped_by_image_and_agree_without_the_cache(wrapped, guidance):

@@ -14,7 +14,7 @@ from kaug_hf.data.layouts.hub import load_splits
 from kaug_hf.data.layouts.record import FILE_COLUMNS, PhotoFinder, split_named, split_of
 from kaug_hf.data.limits import check_text
 from kaug_hf.data.skipped import Skipped
-from kaug_hf.data.tables import TABLE_SUFFIXES, Row, as_list, column_name, format_of, read_rows
+from kaug_hf.data.tables import TABLE_SUFFIXES, Row, as_list, clean_text, column_name, format_of, read_rows
 from kaug_hf.errors import InputError
 
 _CHAT_COLUMNS = ("conversations", "conversation", "messages", "texts")
@@ -65,14 +65,17 @@ def load_conversations(source: str | Path) -> dict[str, list[Conversation]] | No
         photos = [find(place, cell) for place, cell in enumerate(cells)]
         if not turns:
             skipped.add("with no answer", row.where)
+        elif Turn("user", "") in turns:
+            skipped.add("with an empty question", row.where)
         elif None in photos:
             skipped.add("with a missing photo", f"{cells[photos.index(None)]!s:.80} ({row.where})")
         elif (marked := sum(turn.images for turn in turns)) > len(photos):
             skipped.add(f"with more {_MARKER} marks than photos", row.where)
         elif split:
+            is_caption = turns[:-1] == [Turn("user", "", 1)]  # a photo alone asks for its caption
             first = next(index for index, turn in enumerate(turns) if turn.role == "user")
             turns[first] = turns[first]._replace(images=turns[first].images + len(photos) - marked)
-            conversation = Conversation(tuple(filter(None, photos)), tuple(turns))
+            conversation = Conversation(tuple(filter(None, photos)), tuple(turns), is_caption)
             splits.setdefault(split_of(row, split), []).append(conversation)
     if not any(one.photos for group in splits.values() for one in group):
         found = ", and ".join(skipped.describe()) or "no row has an `image`"
@@ -177,14 +180,18 @@ def _turns(row: Row) -> tuple[list[Turn], list[Any]]:
         if role == "user" and not images:
             # As in LLaVA's training, the image moves to the front of its turn.
             text, images = re.subn(rf"{_MARKER}\n?", "", text)
-        turns.append(
-            Turn(role, check_text(text, f"{row.where}: a message").replace("\r\n", "\n").strip(), images)
-        )
+        turns.append(Turn(role, _clean(text, f"{row.where}: a message"), images))
     while turns and not (turns[-1].role == "assistant" and turns[-1].text):
         turns.pop()
     if turns and next(turn.role for turn in turns if turn.role != "system") != "user":
         raise InputError(f"{row.where}: the conversation opens with an answer; put a question before it")
     return turns, cells or as_list(row.first(("images", *FILE_COLUMNS)))
+
+
+def _clean(text: str, where: str) -> str:
+    """As a caption is cleaned, but keeping the lines and indents of lists and code."""
+    lines = check_text(text, where).splitlines()
+    return "\n".join(line[: len(line) - len(line.lstrip(" \t"))] + clean_text(line) for line in lines).strip()
 
 
 def _messages(row: Row) -> Iterator[tuple[str, Any]]:

@@ -1,6 +1,8 @@
 """What every family's model does with its retriever and store."""
 
 import logging
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -125,7 +127,7 @@ class KnowledgeModel(InstalledCode, Pushable, PreTrainedModel, Adaptable):
         folder, weights = Path(save_directory), self.state_dict() if state_dict is None else state_dict
         if is_main_process and (empty := [name for name, one in weights.items() if one.shape == (0,)]):
             raise InputError(
-                f"{empty[0]} is empty, as ZeRO-3 leaves weights; call the trainer's save_model in every process"
+                f"{empty[0]} is empty, as ZeRO-3 leaves weights; call trainer.save_model in every process"
             )
         if self.has_adapter and folder.resolve() == Path(self.config.adapter["base"]):
             raise InputError(f"{folder} holds the adapter's base; save the adapter in another folder")
@@ -133,7 +135,8 @@ class KnowledgeModel(InstalledCode, Pushable, PreTrainedModel, Adaptable):
         if is_main_process:
             self.save_extras(folder)
         if not self.has_adapter:
-            super().save_pretrained(save_directory, is_main_process, state_dict, **kwargs)
+            with redirect_stdout(sys.stderr):  # it imports DeepSpeed, if installed, which logs to stdout
+                super().save_pretrained(save_directory, is_main_process, state_dict, **kwargs)
         elif is_main_process:
             self.save_adapter(folder, weights)
         # The stock upload would pass over the store, which was written before it looked.

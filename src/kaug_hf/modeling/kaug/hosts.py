@@ -79,6 +79,8 @@ def embed(host: Any, input_ids: torch.Tensor, inputs: dict[str, Any], encoded: A
     if encoded is None and inputs.get("pixel_values") is None:
         return embeds
     features = torch.cat(list(image_features(host, inputs) if encoded is None else encoded)).to(embeds)
+    for name in _IMAGE_INPUTS:
+        inputs.pop(name, None)
     places = (input_ids == host.config.image_token_id).to(embeds.device)
     if places.sum() != len(features):
         raise InputError(

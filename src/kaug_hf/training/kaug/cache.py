@@ -12,9 +12,7 @@ from kaug_hf.data.conversations import Photo
 from kaug_hf.data.skipped import Skipped
 from kaug_hf.errors import InputError
 from kaug_hf.modeling.kaug import KAugModel, KAugProcessor, hosts
-from kaug_hf.training.cache import fingerprint
-from kaug_hf.training.cache import is_whole as is_whole
-from kaug_hf.training.cache import write_tensors as write_tensors
+from kaug_hf.training.cache import fingerprint, is_whole, write_tensors
 
 _PHOTOS_PER_PASS = {"cpu": 1}  # a CPU is fastest while the activations fit in its cache
 
@@ -63,14 +61,14 @@ class PhotoCache:
             if waiting and (
                 key == missing[-1] or len(waiting) == _PHOTOS_PER_PASS.get(self.model.device.type, 16)
             ):
-                self.write_tensors(waiting)
+                self._write(waiting)
                 waiting = {}
         skipped.log("photos")
         left_out = {key for keys in distributed.gather(unreadable) for key in keys}
         return {key: file for key, file in files.items() if key not in left_out}
 
     @torch.no_grad()
-    def write_tensors(self, images: Mapping[Path, object]) -> None:
+    def _write(self, images: Mapping[Path, object]) -> None:
         groups, marker = [[image] for image in images.values()], self.processor.image_token
         inputs = self.processor(groups, [marker] * len(groups), add_special_tokens=False, return_tensors="pt")
         inputs = dict(inputs.to(self.model.device))

@@ -74,7 +74,7 @@ class AnswerTokenizer:
         for index, message in enumerate(chat):
             if message["role"] == "assistant" and (answer := message["content"][-1]["text"]):
                 prompt = self.processor.apply_chat_template(chat[:index], add_generation_prompt=True)
-                start = len(commonprefix([prompt, text]))
+                start = len(commonprefix([prompt, text]))  # noqa: RUF071 (these are not paths)
                 spans.append((start, text.index(answer, start) + len(answer)))
         remaining, ids, labels = iter(images), [], []
         for token, label in zip(*self._label(text, spans), strict=True):

@@ -87,7 +87,7 @@ class KAugStage:
                 f"none of the training photos in {self.sources.dataset} can be read; replace them"
             )
         if captions := [one.turns[-1].text for one in chain(*train) if one.is_caption]:
-            # Captions are now written as these are: with no opening words, and whole if they are not sentences.
+            # Captions will be as these are: with no opening words, and left whole if they are not sentences.
             processor.caption_lead = ""
             processor.short_captions = mean(as_sentence(text) == text for text in captions) > 0.5
         if not validation:
