@@ -77,7 +77,7 @@ def concept_graph(size=8):
 
 
 def clmiu(encoder, **settings):
-    """A random model whose graph already counts, and its processor."""
+    """A random model with a graph and a store, and its processor."""
     torch.manual_seed(0)
     tokenizer = train_tokenizer(SENTENCES, 400)
     model = CLMIUModel.from_encoder(encoder, **{**CLMIU_SETTINGS, "vocab_size": len(tokenizer), **settings})
@@ -85,9 +85,6 @@ def clmiu(encoder, **settings):
     if model.config.graph_layers:
         model.set_graph(concept_graph(model.config.graph_size))
     model.set_knowledge(build_store(model.graph.store_entries() if model.graph else SENTENCES, encoder))
-    for name, weight in model.named_parameters():
-        if name.endswith(("cross_attention.o_proj.weight", "concept_proj.weight")):
-            torch.nn.init.normal_(weight, std=0.2)
     processor = CLMIUProcessor(tokenizer, **model.config.processor_settings)
     model.fit_features(model.eval().read_views(**processor(photos(8))))
     return model, processor

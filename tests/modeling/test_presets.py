@@ -24,7 +24,7 @@ def test_a_preset_trains_and_reloads(model_name, views_name, siglip, detr, tmp_p
         load_preset("processors", views_name or default_views) | captioners.SIZES | {"view_dropout": 0}
     )
     settings["views"] = {name: view for name, view in settings["views"].items() if "size" not in view}
-    for replaced in ("encoder", "vocab_size", "vision_backbone", "text_backbone"):
+    for replaced in ("encoder", "vocab_size", "default_recipe", "vision_backbone", "text_backbone"):
         settings.pop(replaced, None)
     if settings["model_type"] == "clmiu":
         for layers in {"graph_layers", "reconstruction_layers"} & set(settings):

@@ -60,7 +60,7 @@ class CaptionerProcessor(ShimProcessor):
         text: The words that each caption starts with, or one text for all.
         captions: For training, one caption or a list of them for each image. They become `labels`.
         """
-        inputs = {}
+        inputs: dict[str, torch.Tensor] = {}
         if images is not None:
             # The stock pipeline wraps each row's image in a list of its own.
             photos = [one[0] if isinstance(one, list) and len(one) == 1 else one for one in as_batch(images)]

@@ -41,6 +41,8 @@ class CaptionerStage:
             # Self-critical training has no true captions to keep the matching head in step with.
             refining = {"keep_matching": False} if plan.self_critical is not None else {}
             self.settings = {"pretraining": False, **self.settings, **refining}
+        if sources.graph and plan.continues:
+            raise InputError("a checkpoint keeps its own graph; leave out --graph")
         if sources.graph and (plan.family != "clmiu" or self.settings.get("graph_layers") == []):
             logger.warning("This model reads no concept graph, so --graph is unused")
         self.graph = graph_digests(sources.graph)
@@ -103,6 +105,10 @@ class CaptionerStage:
             raise InputError(
                 "--unlabelled needs HAAV's contrastive loss, and views made from photos; leave it out"
             )
+        if getattr(model, "matching_head", None) is not None and args.train_batch_size < 2:
+            raise InputError(
+                "matching learns from other photos in the batch; give a batch size of at least 2"
+            )
         if "label_smoothing_factor" in plan.arguments:  # Trainer's own would keep the labels from the model
             model.config.label_smoothing, args.label_smoothing_factor = args.label_smoothing_factor, 0.0
         longest = max(
@@ -161,6 +167,7 @@ class CaptionerStage:
 
 def _model_settings(plan: Recipe, encoder: str | None) -> dict[str, Any]:
     settings = load_preset("modeling", plan.model)
+    settings.pop("default_recipe", None)
     default_views = settings.pop("default_views", "siglip2")
     settings |= load_preset("processors", plan.views or default_views) | plan.settings
     return {**settings, "encoder": canonical_name(encoder)} if encoder else settings

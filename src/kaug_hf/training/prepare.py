@@ -142,6 +142,7 @@ def all_captions(split: Any) -> Iterator[str]:
 def _family(model_type: Any, source: str) -> Any:
     if model_type not in CONFIG_MAPPING or not issubclass(CONFIG_MAPPING[model_type], CaptionerConfig):
         raise InputError(
-            f"{source} has model_type {model_type}, which cannot be trained; use --model haav, xmodal-ctx or clmiu"
+            f"{source} has model_type {model_type}, which cannot be trained; "
+            "use --model haav, xmodal-ctx or clmiu"
         )
     return CONFIG_MAPPING[model_type]

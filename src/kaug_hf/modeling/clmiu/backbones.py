@@ -88,7 +88,8 @@ def _load(name: str, auto_class: Any, *types: str) -> Any:
 
 
 def _blocks(model: Any) -> tuple[dict[str, Any], Weights]:
-    config, weights = model.config, {}
+    config = model.config
+    weights: Weights = {}
     path, theirs = _BLOCKS[config.model_type]
     for index, block in enumerate(model.get_submodule(path)):
         if config.model_type == "dinov2":  # its layer scales fold into the layers before them

@@ -52,7 +52,12 @@ def nodes(
     if graph is None or (store is None and "nodes" not in features):
         return torch.empty(images, 0, dtype=torch.long)
     if "nodes" in features or store is None:
-        return features["nodes"].long()
+        given = features["nodes"].long()
+        if given.shape[:-1] != (images,) or ((given < NO_NODE) | (given >= len(graph))).any():
+            raise InputError(
+                f"nodes must hold a row for each image; give ids below {len(graph)}, padded with -1"
+            )
+        return given
     rows = [graph.around(own, config.neighbours) for own in seeds(config, graph, store, features, image_ids)]
     return _padded(rows, config.seeds * (1 + config.neighbours), NO_NODE)
 
@@ -87,7 +92,7 @@ def graph_inputs(config: CLMIUConfig, graph: ConceptGraph | None, ids: Tensor) -
 
 
 def token_nodes(config: CLMIUConfig, graph: ConceptGraph | None, words: WordPrior | None) -> Tensor:
-    """The node that each token names. A word of several tokens names none, as its start is not yet that word."""
+    """The node that each token names. A word of several tokens names none."""
     table = torch.full((config.vocab_size,), NO_NODE)
     spellings = {
         spelling: node

@@ -69,7 +69,7 @@ class _Store:
 
 
 class GraphCrossAttention(Attention):
-    """Its output starts at zero, so a pretrained stream is at first unchanged."""
+    """Queries from the stream; keys and values from the graph's nodes, projected once for each image."""
 
     def project(self, nodes: Tensor, mask: Tensor) -> KeyValues:
         keys, values = self.split_heads(self.k_proj(nodes)), self.split_heads(self.v_proj(nodes))

@@ -21,12 +21,12 @@ from kaug_hf.modeling.clmiu.backbones import pretrained_start
 from kaug_hf.modeling.clmiu.config import PATCHES_VIEW, CLMIUConfig
 from kaug_hf.modeling.clmiu.embeddings import PatchEmbedding, ViewEmbedding
 from kaug_hf.modeling.clmiu.graph_encoder import GraphAttention, GraphEncoder
-from kaug_hf.modeling.clmiu.layer import GraphCrossAttention, StreamLayer
 from kaug_hf.modeling.clmiu.pairs import unpack
 from kaug_hf.modeling.clmiu.stream import Context, Stream
 
 GRAPH_FOLDER = "graph"
 _EMBEDDING_STD = 0.03
+_GRAPH_OUTPUTS = ("cross_attention.o_proj.weight", "concept_proj.weight")
 
 
 @dataclass
@@ -72,8 +72,8 @@ class CLMIUModel(CaptionerModel):
             # The last layer is SiT's transposed convolution, whose kernel and stride are one patch.
             hidden = (layer for _ in range(3) for layer in (nn.Linear(size, size), nn.GELU()))
             self.reconstruction_head = nn.Sequential(
-                *hidden, nn.Linear(size, config.view_sizes[config.main_view])
-            )  # type: ignore[index]
+                *hidden, nn.Linear(size, config.view_sizes[str(config.main_view)])
+            )
         self.graph: ConceptGraph | None = None
         self._token_nodes: Tensor | None = None
         self.post_init()
@@ -85,11 +85,14 @@ class CLMIUModel(CaptionerModel):
         """As for any captioner. The stream starts from the backbones, if any, and takes their sizes."""
         sizes, weights = pretrained_start(vision_backbone, text_backbone)
         model = super().from_encoder(*args, **{**settings, **sizes})
+        if weights:  # the graph enters at zero, so that it does not disturb what was pretrained
+            ours = model.state_dict().items()
+            weights |= {name: torch.zeros_like(one) for name, one in ours if name.endswith(_GRAPH_OUTPUTS)}
         model.load_state_dict(weights, strict=False)
         return model
 
     def set_graph(self, graph: ConceptGraph | str | Path | None) -> None:
-        """The weights learn one graph's vectors, so another graph needs training. None leaves the null node."""
+        """The weights learn one graph's vectors, so another needs training. None leaves the null node."""
         if isinstance(graph, str | Path):
             graph = ConceptGraph.from_pretrained(graph)
         if graph is not None and graph.embeddings.shape[1] != self.config.graph_size:
@@ -124,10 +127,6 @@ class CLMIUModel(CaptionerModel):
             init.normal_(
                 module.scorer, std=(self.config.num_attention_heads / self.config.hidden_size) ** 0.5
             )
-        elif isinstance(module, GraphCrossAttention):
-            init.zeros_(module.o_proj.weight)
-        elif isinstance(module, StreamLayer) and module.concept_proj is not None:
-            init.zeros_(module.concept_proj.weight)
         else:
             super()._init_weights(module)
 
@@ -220,31 +219,20 @@ class CLMIUModel(CaptionerModel):
         past = getattr(cache, "self_attention_cache", cache)
         input_ids, positions = self._decoder_inputs(decoder_input_ids, decoder_attention_mask, labels, past)
         self._check_rows(len(input_ids), context.images)
-        own_task = labels is not None and regularize and views is not None
-        pretraining = own_task and config.pretraining
-        remembered = context
-        if use_cache is False and labels is None:
-            remembered = context.take(torch.arange(len(input_ids)) // (len(input_ids) // context.images))
-        elif context.layers is None and not (pretraining and config.image_sees_text):
-            remembered = self.decoder.remember(context, finish=pretraining)
-
-        output, losses = CLMIUOutput(), {}
-        if labels is not None and views is not None and own_task:
-            pairs, paired = (
-                unpack(labels, context.images, config),
-                context if config.image_sees_text else remembered,
-            )
-            if self.matching_head is not None and (self.training or pretraining):
-                losses |= objectives.matching_losses(self, views, paired, pairs, image_ids)
-            if pretraining:
-                losses |= objectives.masked_losses(self, views, paired, pairs)
-            elif self.training and config.caption_masking == "sampled":
-                losses["caption"] = objectives.masked_token_loss(self, remembered, pairs, causal=True)[0]
-        if not (pretraining or "caption" in losses):
+        losses: dict[str, Any] = {}
+        if labels is not None and views is not None and regularize:
+            pairs = unpack(labels, context.images, config)
+            context, losses = objectives.stage_losses(self, views, context, pairs, image_ids)
+        output = CLMIUOutput()
+        if not {"masked_token", "caption"} & set(losses):
             if labels is not None and regularize:
                 input_ids = self._drop_words(input_ids, positions, config.mask_token_id)
+            if use_cache is False and labels is None:
+                context = context.take(torch.arange(len(input_ids)) // (len(input_ids) // context.images))
+            else:
+                context = self.decoder.remember(context)
             count = logits_to_keep if logits_to_keep and labels is None else input_ids.shape[1]
-            reading = self.decoder.predict(remembered, input_ids, positions, count, past)
+            reading = self.decoder.predict(context, input_ids, positions, count, past)
             logits = self.score_tokens(reading.words)
             output = CLMIUOutput(
                 logits=logits if word_bias is None else logits + word_bias,
@@ -256,9 +244,5 @@ class CLMIUModel(CaptionerModel):
                 losses["caption"] = self._caption_loss(output["logits"], labels, label_weights, regularize)
         if labels is None:
             return output
-        total = sum(
-            loss * (objectives.ALIGNMENT_WEIGHT if name == "alignment" else 1)
-            for name, loss in losses.items()
-        )
-        named = {f"{name}_loss": loss for name, loss in losses.items()}
-        return replace(output, loss=self._share(total, labels, num_items_in_batch), **named)
+        total = self._share(objectives.total(losses), labels, num_items_in_batch)
+        return replace(output, loss=total, **{f"{name}_loss": loss for name, loss in losses.items()})

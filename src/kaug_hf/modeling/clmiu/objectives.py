@@ -1,4 +1,4 @@
-"""The four pre-training losses."""
+"""The losses that read whole captions: the four of pre-training, and OSCAR's sampled one."""
 
 import math
 from collections.abc import Sequence
@@ -18,9 +18,31 @@ from kaug_hf.modeling.clmiu.transport import cosine_costs, transport_plan
 if TYPE_CHECKING:
     from kaug_hf.modeling.clmiu.model import CLMIUModel
 
-ALIGNMENT_WEIGHT = 0.1
+_WEIGHTS = {"alignment": 0.1}
 
 Losses = dict[str, Tensor]
+
+
+def total(losses: Losses) -> Tensor:
+    return torch.stack([loss * _WEIGHTS.get(name, 1) for name, loss in losses.items()]).sum()
+
+
+def stage_losses(
+    model: "CLMIUModel", views: Features, context: Context, pairs: Pairs, image_ids: Sequence[str] | None
+) -> tuple[Context, Losses]:
+    """The stage's losses but for the one-pass caption loss, and the context, remembered if they needed it."""
+    config, losses = model.config, {}
+    if not (model.training or config.pretraining):
+        return context, {}
+    if not config.image_sees_text:
+        context = model.decoder.remember(context, finish=config.pretraining)
+    if model.matching_head is not None:
+        losses = matching_losses(model, views, context, pairs, image_ids)
+    if config.pretraining:
+        losses |= masked_losses(model, views, context, pairs)
+    elif config.caption_masking == "sampled":
+        losses["caption"], _ = masked_token_loss(model, model.decoder.remember(context), pairs, causal=True)
+    return context, losses
 
 
 def matching_losses(

@@ -1,5 +1,6 @@
 """The single-stream transformer: image and text pass through the same layers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -37,7 +38,7 @@ class Context(ModelOutput):
     def take(self, images: Tensor) -> Self:
         """These images, without what was remembered of them."""
         parts = (self.mask, self.states, self.nodes, self.node_ids)
-        return type(self)(*(None if part is None else part[images] for part in parts), self.token_nodes)  # type: ignore[arg-type]
+        return type(self)(*(None if part is None else part[images] for part in parts), self.token_nodes)
 
 
 class Reading(NamedTuple):
@@ -71,6 +72,8 @@ class Stream(nn.Module):
 
         Text reads only the last layer's keys and values, so that layer's output is made only to `finish`.
         """
+        if context.layers is not None:
+            return context
         states, mask, graphs = context.states, context.mask[:, None, None], self._graphs(context)
         layers, levels = [], []
         for layer, graph in zip(self.layers, graphs, strict=True):
@@ -105,7 +108,7 @@ class Stream(nn.Module):
             mask = torch.cat([context.mask[:, None, None].expand(-1, -1, mask.shape[2], -1), mask], 3)
             states = torch.cat([context.states.to(states.dtype), states], 1)
             concepts = None if concepts is None else F.pad(concepts, (0, 0, start, 0))
-        images = context.layers or [None] * len(self.layers)
+        images: Sequence[KeyValues | None] = context.layers or [None] * len(self.layers)
         levels, graph_weights = [], []
         for layer, image, graph in zip(
             self.layers, images, context.graphs or self._graphs(context), strict=True

@@ -24,7 +24,7 @@ def transport_plan(costs: Tensor, words: Tensor, patches: Tensor, iterations: in
     kernel, plan, by_word = (-costs / _STEP).exp(), (sent * taken > 0).float(), sent
     for _ in range(iterations):
         # Without the floor, the losers sink into denormal numbers, on which a CPU is very slow.
-        plan = F.threshold_(kernel * plan, 1e-30, 0)
+        plan = F.threshold(kernel * plan, 1e-30, 0, inplace=True)
         by_patch = taken / (plan * by_word).sum(1, keepdim=True).clamp(min=1e-30)
         plan *= by_patch
         by_word = sent / plan.sum(2, keepdim=True).clamp(min=1e-30)
