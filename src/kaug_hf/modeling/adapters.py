@@ -12,6 +12,7 @@ from typing import Any, Self
 import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
+from transformers import PreTrainedModel
 from transformers.utils import ADAPTER_SAFE_WEIGHTS_NAME
 from transformers.utils.hub import resolve_revision
 
@@ -22,14 +23,12 @@ _LORA = ".lora_"
 _SAMPLES_PER_FILE = 512
 
 
-class Adaptable(nn.Module):
+class Adaptable(PreTrainedModel):
     """Attributes:
     origin: The name that the weights were loaded from, and the download options.
     no_lora: Modules that a caption does not pass through.
     """
 
-    config: Any
-    generation_config: Any
     origin: tuple[str, dict[str, Any]] | None = None
     no_lora: tuple[str, ...] = ()
 
@@ -39,7 +38,7 @@ class Adaptable(nn.Module):
 
     def lora_layers(self) -> Iterator[str]:
         """The names of the layers that LoRA may adapt."""
-        head = self.get_output_embeddings()  # type: ignore[operator]
+        head = self.get_output_embeddings()
         for name, module in self.named_modules():
             is_wanted = isinstance(module, nn.Linear) and module is not head
             if is_wanted and module.weight.requires_grad and name.partition(".")[0] not in self.no_lora:

@@ -6,7 +6,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel
+from transformers import GenerationConfig, PreTrainedConfig
 from transformers.configuration_utils import SubConfigSpec
 
 from kaug_hf.errors import InputError
@@ -22,7 +22,14 @@ logger = logging.getLogger(__name__)
 
 STORE_FOLDER = "knowledge"
 # These are about the adapter's own repository. Trusting that says nothing of its base's.
-_NOT_FOR_BASE = ("trust_remote_code", "adapter_kwargs", "name_or_path", "_from_auto", "_from_pipeline")
+_NOT_FOR_BASE = (
+    "config",
+    "trust_remote_code",
+    "adapter_kwargs",
+    "name_or_path",
+    "_from_auto",
+    "_from_pipeline",
+)
 
 
 class KnowledgeConfig(ShimConfig):
@@ -39,7 +46,7 @@ class KnowledgeConfig(ShimConfig):
     adapter: dict[str, Any] | None = None
 
 
-class KnowledgeModel(InstalledCode, Pushable, PreTrainedModel, Adaptable):
+class KnowledgeModel(InstalledCode, Pushable, Adaptable):
     """A model that owns a frozen retriever and a store, and saves both with its weights.
 
     The store is a plain attribute: as a buffer, DDP would broadcast it and `.to()` would cast it.
@@ -81,7 +88,7 @@ class KnowledgeModel(InstalledCode, Pushable, PreTrainedModel, Adaptable):
             base, pinned = locate_base(adapter, str(base))
             check_contained(base, **options | pinned)
             passed = {key: value for key, value in kwargs.items() if key not in _NOT_FOR_BASE}
-            loaded = cls._from_base(base, source, **passed | pinned | {"config": config})
+            loaded = cls._from_base(base, source, config, **passed | pinned)
         else:
             loaded = super().from_pretrained(source, *args, **kwargs)
         model = loaded[0] if isinstance(loaded, tuple) else loaded
@@ -96,7 +103,7 @@ class KnowledgeModel(InstalledCode, Pushable, PreTrainedModel, Adaptable):
         return loaded
 
     @classmethod
-    def _from_base(cls, base: str, adapter: str | Path, config: KnowledgeConfig, **kwargs: Any) -> Any:
+    def _from_base(cls, base: str, adapter: str | Path, config: Any, **kwargs: Any) -> Any:
         """A model of this config, with the weights of an adapter's base."""
         return super().from_pretrained(base, config=config, **kwargs)
 

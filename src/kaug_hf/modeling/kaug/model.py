@@ -81,7 +81,7 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
         return model.eval()
 
     @classmethod
-    def _from_base(cls, base: str, adapter: str | Path, config: KAugConfig, **kwargs: Any) -> Any:  # type: ignore[override]
+    def _from_base(cls, base: str, adapter: str | Path, config: KAugConfig, **kwargs: Any) -> Any:
         """The base is a stock host, or a whole KAug checkpoint, which may lack the knowledge tokens."""
         wants_report = kwargs.pop("output_loading_info", False)
         if kwargs.get("dtype") in (None, "auto"):
@@ -102,14 +102,10 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
         config.host_config, config.retriever_config = host.config, retriever.config
         model = cls(config, host, retriever).eval()
         if model.knowledge_tokens is not None:
-            model.knowledge_tokens.to(model._embedding_device, host.dtype)
+            model.knowledge_tokens.to(host.get_input_embeddings().weight.device, host.dtype)
         if device_map := getattr(whole, "hf_device_map", None):
             model.hf_device_map = device_map  # so that pipelines and Trainer leave it where it is
         return (model, report) if wants_report else model
-
-    @property
-    def _embedding_device(self) -> torch.device:
-        return self.get_input_embeddings().weight.device
 
     def lora_layers(self) -> Iterator[str]:
         language = f"host.{hosts.parts(self.host).language}."
@@ -127,7 +123,9 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
         modules = [*options.pop("modules", ()), *[f"host.{hosts.parts(self.host).connector}"] * connector]
         super().add_lora(*args, modules=modules, **options)  # type: ignore[misc]
         if self.knowledge_tokens is None and knowledge_tokens and self.knowledge is not None:
-            self.knowledge_tokens = KnowledgeTokens(self.config).to(self._embedding_device)
+            self.knowledge_tokens = KnowledgeTokens(self.config).to(
+                self.host.get_input_embeddings().weight.device
+            )
             self.config.knowledge_tokens = True
         if self.knowledge_tokens is not None:
             self.knowledge_tokens.requires_grad_(self.knowledge is not None)

@@ -14,8 +14,6 @@ from kaug_hf.errors import InputError
 from kaug_hf.modeling.kaug import KAugModel, KAugProcessor, hosts
 from kaug_hf.training.cache import fingerprint, is_whole, write_tensors
 
-_PHOTOS_PER_PASS = {"cpu": 1}  # a CPU is fastest while the activations fit in its cache
-
 
 class PhotoCache:
     """A file for each photo, named by all that shaped it.
@@ -52,15 +50,14 @@ class PhotoCache:
         files = {key: self.folder / digests[key][:2] / f"{digests[key]}.safetensors" for key in photos}
         missing = [key for key in distributed.share(list(files)) if not is_whole(files[key])]
         skipped, unreadable, waiting = Skipped(), [], {}
+        batch_size = 1 if self.model.device.type == "cpu" else 16  # activations should fit in a CPU's cache
         for key in tqdm(missing, desc="Encoding photos", delay=1):
             try:
                 waiting[files[key]] = self.processor.open_image(photos[key].read())
             except InputError as error:
                 skipped.add("that cannot be read", str(error))
                 unreadable.append(key)
-            if waiting and (
-                key == missing[-1] or len(waiting) == _PHOTOS_PER_PASS.get(self.model.device.type, 16)
-            ):
+            if waiting and (key == missing[-1] or len(waiting) == batch_size):
                 self._write(waiting)
                 waiting = {}
         skipped.log("photos")

@@ -110,7 +110,7 @@ def own_entries(examples: Sequence[Example], store: KnowledgeStore) -> Mapping[s
     for row, (text, kind) in enumerate(zip(store.texts, store.table["type"].to_pylist(), strict=True)):
         if row in images_of or (kind in ("caption", "text") and row not in store.photo_ids):
             by_text[_SPACE_BEFORE_STOP.sub("", text)].append(row)
-    answers = defaultdict(set)
+    answers: dict[str, set[str]] = defaultdict(set)
     for one in chain.from_iterable(examples):
         texts = {Entry(turn.text).text for turn in one.turns if turn.role == "assistant" and turn.text}
         for photo in one.photos:
