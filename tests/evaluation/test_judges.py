@@ -136,9 +136,10 @@ def test_the_key_reaches_only_its_endpoint(server, kaug, kaug_checkpoint, tmp_pa
     status, out, _ = kaug("score", tmp_path / "out", *judge, "--json")
     assert (status, server.calls[-1]["key"], len(server.calls)) == (0, None, 4)
     assert [json.loads(out)[name] for name in ("overall", "conv", "complex")] == [70, 50, 150]
-    with pytest.raises(InputError) as refusal:
-        EndpointJudge("big", server.url.replace("//", f"//me:{KEY}@"))
-    assert KEY not in str(refusal.value)
+    for url in server.url.replace("//", f"//me:{KEY}@"), f"{server.url}?key={KEY}":
+        with pytest.raises(InputError) as refusal:
+            EndpointJudge("big", url)
+        assert KEY not in str(refusal.value)
 
 
 def test_an_answer_stays_text_in_our_rubric(server, mmvet):
@@ -180,3 +181,17 @@ def test_a_local_model_judges(tmp_path, mmvet, kaug):
     result = score_predictions(*mmvet, judge=LocalJudge(tmp_path / "judge"))
     assert (result["total"], result["judge"]) == (100, str(tmp_path / "judge"))
     assert "add --judge-url" in kaug("score", mmvet[0], "--benchmark", "mmvet", "--judge", "gpt-4o")[2]
+
+
+def test_a_runs_folder_keeps_its_grades(server, run, tmp_path):
+    dataset, out = files.mmvet(tmp_path / "data"), tmp_path / "out"
+    server.reply = lambda prompt: "0.5"
+    graded = run("mmvet", dataset, output=out, judge=EndpointJudge("big", server.url))
+    assert (
+        run("mmvet", dataset, output=out, limit=1, judge=EndpointJudge("big", server.url))["questions"] == 1
+    )
+    assert run("mmvet", dataset, output=out) == graded
+    assert (score_predictions(out)["total"], len(server.calls)) == (50, 3)
+    rows = files.read_rows(out / "predictions.jsonl")
+    files.write_rows(out / "predictions.jsonl", [rows[0] | {"prediction": "edited"}, *rows[1:]])
+    assert [score_predictions(out)[name] for name in ("total", "ungraded")] == [None, 1]

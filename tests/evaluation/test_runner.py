@@ -15,7 +15,9 @@ from kaug_hf.evaluation.answering import Answerer
 from kaug_hf.evaluation.benchmark import SHORT_ANSWER
 from kaug_hf.evaluation.benchmarks.captions import Flickr30k
 from kaug_hf.evaluation.greedy import decode_live_rows
+from kaug_hf.hub.record import write_record
 from kaug_hf.inference.generation import prepare, write_texts
+from kaug_hf.knowledge.calibration import Calibration
 
 
 def predictions(folder):
@@ -90,7 +92,7 @@ def test_an_interrupted_run_resumes(run, tmp_path, monkeypatch, answered, cache,
 def test_old_predictions_are_never_passed_off_or_lost(run, loaded, tmp_path, answered):
     dataset, out = files.pope(tmp_path), tmp_path / "out"
     run("pope", dataset, output=out)
-    before = (out / "predictions.jsonl").read_text()
+    before = {file: file.read_text() for file in out.rglob("*.json*")}
     for changed, reason in [
         ({"kind": "llava"}, "model"),
         ({"wrong_knowledge": True}, "wrong_knowledge"),
@@ -105,7 +107,7 @@ def test_old_predictions_are_never_passed_off_or_lost(run, loaded, tmp_path, ans
     weight.data = old
     result = run("pope", dataset, output=out, limit=1)
     assert (result["questions"], result["expected"], result["partial"]) == (2, 6, True)
-    assert (out / "predictions.jsonl").read_text() == before
+    assert {file: file.read_text() for file in out.rglob("*.json*")} == before
 
     tiny.photo(9).save(tmp_path / "images/1.png")
     assert not run("pope", dataset, output=out)["partial"]
@@ -214,6 +216,28 @@ def test_a_captioner_is_compared_too(siglip, tmp_path, family):
     assert wrong != on or family is captioners.clmiu  # whose tiny graph is much the same for every photo
     with pytest.raises(InputError, match="cannot answer questions"):
         evaluate("pope", model, files.pope(tmp_path), processor=processor)
+
+
+def test_a_models_training_photos_are_not_scored_unasked(siglip, tmp_path):
+    dataset = captioners.save_dataset(tmp_path / "photos", captioners.SENTENCES[:6])
+    for part in captioners.clmiu(siglip):
+        part.save_pretrained(tmp_path / "model")
+    write_record(tmp_path / "model", {"dataset": "photos"}, {})
+    for name in "captions", "retrieval":
+        with pytest.raises(InputError, match="--split validation"):
+            evaluate(name, tmp_path / "model", dataset)
+    assert (
+        evaluate("captions", tmp_path / "model", dataset, split="validation", max_new_tokens=2)["images"] == 2
+    )
+
+
+def test_a_calibration_and_a_graph_are_part_of_the_store(siglip):
+    model, processor = captioners.clmiu(siglip)
+    seen = {Answerer(model, processor, None).describe()["store"]}
+    model.graph.embeddings[0] += 1
+    seen.add(Answerer(model, processor, None).describe()["store"])
+    model.knowledge.calibration = Calibration(torch.ones(2, 32), torch.ones(32))
+    assert len(seen | {Answerer(model, processor, None).describe()["store"]}) == 3
 
 
 def test_retrieval_is_labelled_like_the_rest(siglip, tmp_path):

@@ -207,3 +207,52 @@ def test_a_question_from_a_spreadsheet_is_the_clean_one(tmp_path):
     )
     ((item,), _) = Pope().read(file)
     assert (item.image, item.question, item.truth) == ("a.jpg", "Is there a dog?", True)
+
+
+def test_a_shorter_run_with_the_same_captions_is_no_better(tmp_path):
+    rows = [
+        {"image": f"{i}.jpg", "prediction": g[0][2:], "captions": g} for i, g in enumerate(files.CAPTIONS)
+    ]
+    short, whole = (files.write_rows(tmp_path / f"{n}.jsonl", rows[:n]) for n in (2, 3))
+    found = score_predictions(short, against=whole)["differences"][str(short)]["cider"]
+    assert (found["difference"], found["low"], found["high"]) == (0, 0, 0)
+
+
+def test_the_datasets_own_columns_are_never_taken_for_the_models(tmp_path):
+    path, questions = tmp_path / "a.jsonl", files.pope(tmp_path)
+    row = {"text": "Describe it.", "caption": "A cat.", "response": "A dog.", "objects": ["cat"]}
+    assert score_predictions(files.write_rows(path, [row]), "chair")["chair_s"] == 100
+    row = {"question_id": 1, "answer": "yes"}
+    assert (
+        score_predictions(files.write_rows(path, [row | {"pred": "No"}]), "pope", questions)["accuracy"] == 0
+    )
+    with pytest.raises(InputError, match='both "answer" and "mine"'):
+        score_predictions(files.write_rows(path, [row | {"mine": "No"}]), "pope", questions)
+    with pytest.raises(InputError, match="questions, not answers"):
+        score_predictions(
+            files.llava_bench(tmp_path / "b") / "questions.jsonl", "llava_bench", tmp_path / "b"
+        )
+
+
+def test_an_answer_is_never_paired_with_another_question(tmp_path):
+    questions = files.pope(tmp_path, name="pope_random.json")
+    rows = [
+        {"question": row["text"], "answer": row["label"], "image": row["image"]} for row in files.pope_rows()
+    ]
+    assert (
+        score_predictions(files.write_rows(tmp_path / "a.jsonl", rows), "pope", questions)["accuracy"] == 100
+    )
+    for name, changed in ("a", rows[::-1]), ("a", rows[2:]), ("adversarial", rows):
+        with pytest.raises(InputError, match="question"):
+            score_predictions(files.write_rows(tmp_path / f"{name}.jsonl", changed), "pope", questions)
+    one, other = (files.write_rows(tmp_path / f"{i}.jsonl", [rows[i] | {"label": "yes"}]) for i in (0, 2))
+    with pytest.raises(InputError, match="compare runs on one dataset"):
+        score_predictions(one, "pope", against=other)
+
+
+def test_chair_needs_the_reference_captions(tmp_path):
+    path = files.write_rows(tmp_path / "a.jsonl", [{"image_id": 0, "caption": "A dog and a bus."}])
+    assert score_predictions(path, "chair", files.coco(tmp_path))["chair_i"] == 50
+    (tmp_path / "captions.json").unlink()
+    with pytest.raises(InputError, match="reference captions"):
+        score_predictions(path, "chair", tmp_path)

@@ -90,6 +90,8 @@ def test_precomputed_objects_train_and_evaluate_alike(run, kaug, tmp_path):
         tmp_path / "photos",
         "--model",
         folder,
+        "--split",
+        "train",
         "--json",
     )
     assert json.loads(kaug(*command, "--features", file)[1])["images"] == 12

@@ -10,20 +10,21 @@ from kaug_hf.data.skipped import Skipped
 from kaug_hf.data.tables import Row, read_rows
 from kaug_hf.errors import InputError
 
-_PREDICTION_COLUMNS = ("prediction", "caption", "generated_text", "text", "response")
+# These can only be a model's. A row's `caption`, `answer` or `text` may be the dataset's, so they come last.
+OUTPUT_COLUMNS = ("prediction", "pred", "model_answer", "response", "output", "generated_text")
 _IMAGE_COLUMNS = (*FILE_COLUMNS, "image_id")
 
 
-def read_answer_rows(path: Path) -> Iterator[tuple[Row, str]]:
+def read_answer_rows(path: Path, usual: Sequence[str] = ("caption", "text")) -> Iterator[tuple[Row, str]]:
     """Each row with its predicted text. A row without one is refused, never dropped."""
     rows = list(read_rows(path, ("image", *_IMAGE_COLUMNS, "prediction", "question_id")))
     if not rows:
         raise InputError(f"{path} holds no predictions; check the file")
-    return ((row, prediction_of(row)) for row in rows)
+    return ((row, prediction_of(row, usual)) for row in rows)
 
 
-def prediction_of(row: Row, columns: Sequence[str] = _PREDICTION_COLUMNS) -> str:
-    text = next((row[column] for column in columns if column in row), None)
+def prediction_of(row: Row, usual: Sequence[str]) -> str:
+    text = next((row[column] for column in (*OUTPUT_COLUMNS, *usual) if column in row), None)
     if not isinstance(text, str):
         raise InputError(f'{row.where} has no predicted text; put one text under "prediction"')
     return text

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -68,8 +69,7 @@ class Answerer:
         return {
             "model_fingerprint": fingerprint.hexdigest()[:16],
             "dtype": str(self.model.dtype).removeprefix("torch."),
-            "store": " + ".join(_describe_store(one.knowledge) for one in self.members if one.knowledge)
-            or None,
+            "store": " + ".join(_describe_store(one) for one in self.members if one.knowledge) or None,
             "decoding": f"{beams} beams" if beams > 1 else "greedy",
             "max_new_tokens": self.options.get("max_new_tokens"),
         }
@@ -133,10 +133,11 @@ class Answerer:
         return answers
 
 
-def _describe_store(store: Any) -> str:
-    fingerprint = hashlib.sha256(
-        json.dumps(store.table.select(["text", "type", "aliases"]).to_pydict()).encode()
-    )
-    for keys in (store.keys, *(store.photos or ())):
-        fingerprint.update(digest(keys))
+def _describe_store(model: Any) -> str:
+    store, graph = model.knowledge, getattr(model, "graph", None)
+    parts = [store.table.select(["text", "type", "aliases"]).to_pydict(), store.keys, *(store.photos or ())]
+    parts += [getattr(one, field.name) for one in (store.calibration, graph) if one for field in fields(one)]
+    fingerprint = hashlib.sha256()
+    for part in parts:
+        fingerprint.update(digest(part) if torch.is_tensor(part) else json.dumps(part).encode())
     return f"{len(store):,} entries, {store.encoder}, {fingerprint.hexdigest()[:16]}"

@@ -12,6 +12,7 @@ from kaug_hf.data.layouts.record import posix_name
 from kaug_hf.data.tables import Row, as_id, clean_text
 from kaug_hf.errors import InputError
 from kaug_hf.evaluation.hub_rows import HubRow, is_hub_dataset, read_hub_rows
+from kaug_hf.evaluation.leaks import photo_name
 from kaug_hf.inference.outputs import replace_file
 from kaug_hf.metrics.counts import Counts, Scores
 
@@ -44,6 +45,12 @@ class Item:
     def number(self) -> int | str:
         name = self.official_id or self.id
         return int(name) if name.isdecimal() and name == str(int(name)) else name
+
+    def is_like(self, other: "Item") -> bool:
+        """Whether both may be one item, as far as each tells. A question may come inside its prompt."""
+        shorter, longer = sorted((clean_text(one.question) for one in (self, other)), key=len)
+        photos = {photo_name(one.image) for one in (self, other) if one.image}
+        return shorter in longer and len(photos) < 2
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ def compare(benchmark: Benchmark, runs: Mapping[str, Scored], baseline: str) -> 
 
 
 def _same(one: Item, other: Item) -> bool:
-    return None in (one.truth, other.truth) or one.truth == other.truth
+    return one.is_like(other) and (None in (one.truth, other.truth) or one.truth == other.truth)
 
 
 def _differences(
@@ -58,10 +59,12 @@ def _differences(
         draws[1:, places] = rng.multinomial(len(places), np.full(len(places), 1 / len(places)), RESAMPLES)
 
     def resample(scored: Scored) -> list[Scores]:
+        # CIDEr weighs words by the photos scored, so those must be the same for every run.
+        counts = scored.counts if scored.run.grades else benchmark.count(replace(scored.run, items=items))
         columns: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(len(units)))
         for item in items:
             for group in (ALL, *item.groups):
-                for name, count in scored.counts[item.id].items():
+                for name, count in counts[item.id].items():
                     columns[group, name][units[benchmark.resampled(item)]] += count
         return [
             benchmark.scores(_groups(columns, row))

@@ -18,6 +18,7 @@ from kaug_hf.hub.files import read_json
 
 SETTINGS, PREDICTIONS, RESULT, SUBMISSION = "kaug_run.json", "predictions.jsonl", "result.json", "submission"
 GRADES = "grades.json"
+_JUDGE = ("judge", "judge_prompt")
 _PARTS = "predictions.part*.jsonl"
 # The same model and data may go by other names.
 _NAMES = ("model", "knowledge", "dataset", "version")
@@ -60,13 +61,30 @@ class Journal:
                 file.write(b"\n")
             file.write("".join(f"{json.dumps(row)}\n" for row in rows).encode())
 
-    def close(self, items: list[Item], finished: dict[str, dict[str, Any]]) -> None:
-        """On the first process, once every process's `finished` rows are known."""
+    def close(self, items: list[Item], finished: dict[str, dict[str, Any]]) -> Run:
+        """On the first process, given every process's rows. Returns all that the folder now holds."""
         rows = self.rows | finished
         self.folder.mkdir(parents=True, exist_ok=True)
         write_rows(self.folder / PREDICTIONS, (rows[item.id] for item in items if item.id in rows))
         for part in self.folder.glob(_PARTS):
             part.unlink()
+        return read_run(self.folder)
+
+    def has_more(self, finished: dict[str, dict[str, Any]]) -> bool:
+        """Whether an earlier call answered all of these, and others."""
+        return finished.keys() < self.rows.keys()
+
+    def save_grades(self, run: Run) -> None:
+        """Beside what the same judge said of other answers."""
+        judge = {name: run.record[name] for name in _JUDGE}
+        earlier = _read_grades(self.folder)
+        replies = earlier["replies"] if judge.items() <= earlier.items() else {}
+        replies |= {
+            _graded(item, answer): run.grades[item.id]
+            for item, answer in run.answered
+            if item.id in run.grades
+        }
+        write_json(self.folder / GRADES, judge | {"replies": replies})
 
     def discard(self) -> None:
         if not self.is_kept:
@@ -80,7 +98,7 @@ def fingerprint(value: Any) -> str:
 def as_row(item: Item, key: str, answer: dict[str, str]) -> dict[str, Any]:
     """All that scoring needs. `key` stands for the photo's bytes and the prompt."""
     known = {name: value for name, value in vars(item).items() if name != "photo"}
-    return {**known, **answer, "key": key}
+    return {**known, "groups": list(item.groups), **answer, "key": key}
 
 
 def run_folder(path: Path) -> Path | None:
@@ -94,7 +112,21 @@ def read_run(folder: Path) -> Run:
         Item(name, row["image"], row["question"], row["truth"], tuple(row["groups"]), row["official_id"])
         for name, row in rows.items()
     ]
-    return Run(items, {name: row["prediction"] for name, row in rows.items()}, read_json(folder / SETTINGS))
+    run = Run(items, {name: row["prediction"] for name, row in rows.items()}, read_json(folder / SETTINGS))
+    if graded := _read_grades(folder):
+        found = {item.id: graded["replies"].get(_graded(item, answer)) for item, answer in run.answered}
+        run.grades = {name: replies for name, replies in found.items() if replies}
+        run.record |= {name: graded[name] for name in _JUDGE}
+    return run
+
+
+def _read_grades(folder: Path) -> dict[str, Any]:
+    return read_json(folder / GRADES) if (folder / GRADES).is_file() else {}
+
+
+def _graded(item: Item, answer: str) -> str:
+    """A grade holds only while the answer and its key are the same."""
+    return f"{item.id} {fingerprint([item.truth, answer])}"
 
 
 def _rows(folder: Path) -> Iterable[dict[str, Any]]:

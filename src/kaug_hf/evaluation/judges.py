@@ -127,13 +127,14 @@ class EndpointJudge(Judge):
             is_plain = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         except ValueError:
             is_plain = False
-        if not is_plain or "@" in parts.netloc:
+        # A URL gets into logs and results, so it may hold nothing that could be a key.
+        if not is_plain or "@" in parts.netloc or not re.fullmatch(r"(api-version=[\w-]+)?", parts.query):
             raise InputError(
                 f"the judge's URL is not http(s)://HOST/PATH; a key goes in {KEY_VARIABLE} instead"
             )
         base = parts._replace(path=parts.path.rstrip("/").removesuffix("/chat/completions"), fragment="")
         self.model, self.workers, self.timeout = model, workers, timeout
-        self.name = f"{model} at {base._replace(query='').geturl()}"  # a query may hold a key
+        self.name = f"{model} at {base.geturl()}"
         self._url = base._replace(path=f"{base.path}/chat/completions").geturl()
         # OpenAI's own variable is often set for other work, so it goes to no one else.
         openai = os.environ.get("OPENAI_API_KEY", "") if parts[:2] == ("https", "api.openai.com") else ""

@@ -1,4 +1,4 @@
-"""A store must not hold the answers."""
+"""A model must not have the answers, in its store or from its training."""
 
 import re
 from collections import defaultdict
@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from kaug_hf.errors import InputError
+from kaug_hf.hub.files import fetch, read_json
+from kaug_hf.hub.record import RECORD_FILE
 from kaug_hf.knowledge.entry import Entry
 from kaug_hf.knowledge.store import KnowledgeStore
 
@@ -33,4 +35,17 @@ def refuse_leak(store: KnowledgeStore | None, images: Mapping[Any, Sequence[str]
         raise InputError(
             f"the store holds captions of {len(leaked)} evaluated photo(s), such as {Path(leaked[0]).name}; "
             "build it without them, or evaluate a held-out --split"
+        )
+
+
+def refuse_training_photos(checkpoint: str, dataset: str | Path) -> None:
+    """A dataset with no splits is all `train`, and a model that learnt it would score far too well."""
+    try:
+        record = read_json(fetch(checkpoint, RECORD_FILE, "model")) if checkpoint else {}
+    except InputError:  # it was not made by `kaug train`
+        return
+    if record.get("training", {}).get("dataset") in (str(dataset), Path(dataset).resolve().name):
+        raise InputError(
+            f"the model was trained on {dataset}; add --split validation for the photos that it held out, "
+            "or --split train to score them all"
         )

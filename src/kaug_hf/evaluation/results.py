@@ -11,7 +11,7 @@ from kaug_hf.metrics.counts import Counts, total
 
 logger = logging.getLogger(__name__)
 
-_ALWAYS = ("model", "knowledge", "store", "prompt", "judge", "judge_prompt")  # None where unknown or unused
+RECORDED = ("model", "knowledge", "store", "prompt", "judge", "judge_prompt")  # None where unknown or unused
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def score_run(benchmark: Benchmark, run: Run) -> Scored:
             members[group].append(counts[item.id])
     sums = {group: total(group_counts) for group, group_counts in members.items()}
     scores = benchmark.scores(sums) if counts else dict.fromkeys(benchmark.headline)
-    if (ungraded := len(run.answered) - len(counts)) and counts and getattr(benchmark, "judge", None):
+    if (ungraded := len(run.answered) - len(counts)) and counts and run.record.get("judge_prompt"):
         # The judge may fail most on the worst answers, and a rerun can finish the job.
         scores = dict.fromkeys(scores) | {"provisional": scores}
     described = benchmark.describe(run)
@@ -52,7 +52,7 @@ def score_run(benchmark: Benchmark, run: Run) -> Scored:
         "partial": len(counts) < expected,
         "benchmark": benchmark.name,
         "parser": benchmark.parser,
-        **dict.fromkeys(_ALWAYS),
+        **dict.fromkeys(RECORDED),
         **record,
         "caveats": caveats,
     }

@@ -16,9 +16,9 @@ from kaug_hf.evaluation.answering import OFF, ON, WRONG, Answerer
 from kaug_hf.evaluation.benchmark import Benchmark, Item, Run, photo_in, write_json
 from kaug_hf.evaluation.benchmarks import RETRIEVAL, get_benchmark
 from kaug_hf.evaluation.generating import Generation
-from kaug_hf.evaluation.journal import GRADES, RESULT, SUBMISSION, Journal, fingerprint, read_run, run_folder
-from kaug_hf.evaluation.leaks import refuse_leak
-from kaug_hf.evaluation.results import Scored, score_run
+from kaug_hf.evaluation.journal import RESULT, SUBMISSION, Journal, fingerprint, read_run, run_folder
+from kaug_hf.evaluation.leaks import refuse_leak, refuse_training_photos
+from kaug_hf.evaluation.results import RECORDED, Scored, score_run
 from kaug_hf.evaluation.retrieval import evaluate_retrieval
 from kaug_hf.inference.generation import BATCH_SIZE, check_answers_questions
 from kaug_hf.inference.loading import OWN, load
@@ -91,7 +91,7 @@ def evaluate(
         )
     if min(number for number in (limit, max_new_tokens, batch_size) if number is not None) < 1:
         raise InputError("limit, max_new_tokens and batch_size must be positive; leave out any that is not")
-    items, split = chosen.read(dataset, split)
+    items, found = chosen.read(dataset, split)
     source = str(dataset or chosen.hub_id)
     items = _with_photos_in(Path(images), items) if images else items
     if not features and not any(item.photo for item in items):
@@ -114,12 +114,14 @@ def evaluate(
         else [WRONG if wrong_knowledge else ON]
     )
     answerer.check(conditions)
-    due = _due(items, answerer.needs_photos, limit)
+    due = _due(chosen, items, answerer.needs_photos, limit)
     for member in answerer.members:
         refuse_leak(
             member.knowledge,
             {item.image: item.truth if isinstance(item.truth, list) else None for item in due},
         )
+        if found == "train" and not split:
+            refuse_training_photos(member.name_or_path, source)
 
     changes = {"prompt": (prompt, chosen.prompt), "token limit": (max_new_tokens, chosen.new_tokens)}
     settings = {
@@ -128,7 +130,7 @@ def evaluate(
         **answerer.describe(),
         "prompt": asked or getattr(processor, "caption_prompt", None),
         "dataset": source,
-        "split": split,
+        "split": found,
         "dataset_fingerprint": fingerprint([(item.id, item.question) for item in items]),
         "expected": chosen.expected(Run(items, {})),
         "caveats": [
@@ -153,11 +155,9 @@ def evaluate(
 
     result = None
     if not distributed.rank():
-        for condition, journal in journals.items():
-            journal.close(items, rows[condition])
         runs = {name: _finish(chosen, journals[name], items, rows[name], unreadable) for name in conditions}
         result = _compare(chosen, runs, OFF, plot) if compare else runs[conditions[0]].result
-        if compare and folder:
+        if compare and folder and not any(journals[name].has_more(rows[name]) for name in conditions):
             write_json(folder / "comparison.json", result)
         _tidy(list(journals.values()), list(runs.values()))
     return distributed.gather(result)[0] or {}
@@ -199,6 +199,8 @@ def score_predictions(
             raise InputError(f"{path} holds its own right answers; leave out --references")
         if not run.grades and not any(map(str.strip, run.answers.values())):
             raise InputError(f"{path} holds no answers; give a file with the model's answer in each row")
+        if all(answer.strip() == item.question.strip() != "" for item, answer in run.answered):
+            raise InputError(f'{path} holds questions, not answers; put the model\'s under "prediction"')
         run.record = {"dataset": references and str(references), **run.record, "predictions": str(path)}
         runs[str(path)] = scored = score_run(chosen, run)
         if not scored.counts and not scoring.get("judge"):
@@ -217,18 +219,30 @@ def _retrieval(
     limit: int | None,
 ) -> dict[str, Any]:
     """It ranks every caption for every photo, so there are no answers to keep or to resample."""
-    items, split = get_benchmark("captions").read(dataset, split)
+    items, found = get_benchmark("captions").read(dataset, split)
     assert dataset
-    if not (rows := load_captions(dataset, make_validation=split == "validation").get(split)):
+    if not (rows := load_captions(dataset, make_validation=found == "validation").get(found)):
         raise InputError(
             f"found no photo of {dataset}, such as {items[0].image}; put them beside the captions"
         )
     model, processor, names = _load(model, processor, knowledge)
     refuse_leak(getattr(model, "knowledge", None), {item.image: item.truth for item in items})
+    if found == "train" and not split:
+        refuse_training_photos(model.name_or_path, dataset)
     scores, count = evaluate_retrieval(model, processor, rows, limit), min(len(rows), limit or len(rows))
-    extent = {"images": count, "expected": len(items), "partial": count < len(items), "benchmark": RETRIEVAL}
-    record = {**names, **Answerer(model, processor, None).describe(), "dataset": str(dataset), "split": split}
-    return scores | extent | record | {"decoding": None}
+    return {
+        **scores,
+        **{"images": count, "expected": len(items), "ungraded": 0, "partial": count < len(items)},
+        **{"benchmark": RETRIEVAL, "parser": None, **dict.fromkeys(RECORDED), **names},
+        **Answerer(model, processor, None).describe(),
+        **{
+            "decoding": None,
+            "dataset": str(dataset),
+            "split": found,
+            "version": version("kaug_hf"),
+            "caveats": [],
+        },
+    }
 
 
 def _check_plot(plot: str | Path | None, compares: bool, option: str) -> None:
@@ -279,27 +293,34 @@ def _with_photos_in(folder: Path, items: list[Item]) -> list[Item]:
     return [replace(item, photo=find(item)) for item in items]
 
 
-def _due(items: list[Item], needs_photos: bool, limit: int | None) -> list[Item]:
+def _due(benchmark: Benchmark, items: list[Item], needs_photos: bool, limit: int | None) -> list[Item]:
     if needs_photos and (missing := [item for item in items if not item.photo]):
         if len(missing) == len(items):
             raise InputError(f"found no photo, such as {missing[0].image}; give their folder with --images")
         logger.warning("%d of %d items have no photo, such as %s", len(missing), len(items), missing[0].image)
         items = [item for item in items if item.photo]
-    first = set(list(dict.fromkeys(item.image for item in items))[:limit])
-    return [item for item in items if item.image in first]
+    first = set(list(dict.fromkeys(map(benchmark.resampled, items)))[:limit])
+    return [item for item in items if benchmark.resampled(item) in first]
 
 
 def _finish(
     benchmark: Benchmark, journal: Journal, items: list[Item], rows: dict[str, Any], unreadable: int
 ) -> Scored:
-    answers = {name: row["prediction"] for name, row in rows.items()}
-    run = Run(items, answers, journal.settings | {"unreadable_photos": unreadable})
+    """Score what this call covered. A smaller rerun takes nothing away from the folder."""
+    whole = journal.close(items, rows)
     (journal.folder / SUBMISSION).mkdir(exist_ok=True)
-    benchmark.export(run, journal.folder / SUBMISSION)
+    benchmark.export(whole, journal.folder / SUBMISSION)
+    run = Run(
+        items,
+        {name: row["prediction"] for name, row in rows.items()},
+        whole.record | {"unreadable_photos": unreadable},
+        {name: replies for name, replies in whole.grades.items() if name in rows},
+    )
     scored = score_run(benchmark, run)
     if run.grades:
-        write_json(journal.folder / GRADES, run.grades)
-    write_json(journal.folder / RESULT, scored.result)
+        journal.save_grades(run)
+    if not journal.has_more(rows):
+        write_json(journal.folder / RESULT, scored.result)
     return scored
 
 

@@ -58,12 +58,14 @@ class Chair(Benchmark):
             if (category := as_id(row.get("category_id"))) not in names:
                 raise InputError(f"{row.where} has no known category; give COCO's instances file")
             objects[as_id(row.get("image_id"))].add(names[category])
-        if (
-            "instances" in file.name
-            and (beside := file.with_name(file.name.replace("instances", "captions"))).is_file()
-        ):
-            for row in read_json_rows(beside, "annotations"):
-                captions[as_id(row.get("image_id"))] += captions_of(row)
+        beside = file.with_name(file.name.replace("instances", "captions"))
+        if beside == file or not beside.is_file():
+            raise InputError(
+                f"CHAIR counts the objects of the reference captions too; put its captions beside {file}, "
+                "named as instances_val2014.json and captions_val2014.json are"
+            )
+        for row in read_json_rows(beside, "annotations"):
+            captions[as_id(row.get("image_id"))] += captions_of(row)
         find = PhotoFinder(file)
         for row in read_json_rows(file, "images"):
             (name, photo), number = find(needed(row, "file_name")), as_id(row.get("id"))
@@ -102,11 +104,11 @@ class Chair(Benchmark):
         return chair_scores(sums)
 
     def describe(self, run: Run) -> dict[str, Any]:
-        if self.file:
-            return {"synonyms": str(self.file)}
+        has_captions = any(item.truth["captions"] for item in run.items)
         return {
-            "synonyms": "kaug_hf's own",
-            "caveats": ["counted with kaug_hf's own synonyms, not the authors'"],
+            "true_objects": "labels and reference captions" if has_captions else "as each row lists them",
+            "synonyms": str(self.file or "kaug_hf's own"),
+            "caveats": [] if self.file else ["counted with kaug_hf's own synonyms, not the authors'"],
         }
 
 

@@ -12,6 +12,8 @@ from kaug_hf.evaluation.benchmark import Benchmark, Item, Run
 from kaug_hf.evaluation.judges import Judge
 from kaug_hf.metrics.counts import Counts, Scores
 
+_OWN = "kaug_hf's own rubric"
+
 
 class JudgedBenchmark(Benchmark):
     """A run's `grades` are the judge's replies, so those that it made earlier are parsed alike.
@@ -26,7 +28,7 @@ class JudgedBenchmark(Benchmark):
 
     def __init__(self, judge: Judge | None = None, judge_prompt: str | Path | None = None) -> None:
         self.judge = judge
-        self.official, self.judge_prompt = None, "kaug_hf's own rubric"
+        self.official, self.judge_prompt = None, _OWN
         if judge_prompt:
             with open_text(path := Path(judge_prompt)) as file:
                 self.official = file.read()
@@ -80,5 +82,5 @@ class JudgedBenchmark(Benchmark):
         return {group or self.overall: self.rate(groups[group]) for group in sorted(groups)}
 
     def describe(self, run: Run) -> dict[str, Any]:
-        is_own = self.judge and not self.official
+        is_own = run.record.get("judge_prompt") == _OWN
         return {"caveats": ["graded by kaug_hf's own rubric, not the official prompt"] if is_own else []}

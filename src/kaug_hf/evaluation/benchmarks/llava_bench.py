@@ -80,7 +80,9 @@ them. Give your reasons below that line."""
             (path,) = files
         rows = list(read_rows(path, ("question_id",)))
         if not any("content" in row for row in rows):
-            given = [(question_id(row), answer, row.where) for row, answer in read_answer_rows(path)]
+            given = [
+                (question_id(row), answer, row.where) for row, answer in read_answer_rows(path, ["text"])
+            ]
             items = self.read_references(references)
             return Run(items, answers_to(items, given))
         if self.judge:

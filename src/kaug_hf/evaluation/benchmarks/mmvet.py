@@ -55,7 +55,9 @@ Reply with one number from 0.0 to 1.0, in steps of 0.1, and nothing else."""
                 raise InputError(f"{path} holds {len(files)} files to score; give the path of one")
             (path,) = files
         if format_of(path) != ".json" or is_json_list(path):
-            given = [(question_id(row), answer, row.where) for row, answer in read_answer_rows(path)]
+            given = [
+                (question_id(row), answer, row.where) for row, answer in read_answer_rows(path, ["text"])
+            ]
         else:
             given = [(name, answer, str(path)) for name, answer in _json_object(path).items()]
             beside = [file for file in path.parent.iterdir() if file.name.startswith(f"{path.stem}_")]

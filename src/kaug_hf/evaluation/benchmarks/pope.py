@@ -1,12 +1,13 @@
 """POPE: yes-or-no questions about which objects are in a photo."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from kaug_hf.data.images import is_visible
 from kaug_hf.data.layouts.record import posix_name
-from kaug_hf.data.predictions import prediction_of
+from kaug_hf.data.predictions import OUTPUT_COLUMNS, prediction_of
 from kaug_hf.data.tables import Row, read_rows
 from kaug_hf.errors import InputError
 from kaug_hf.evaluation.benchmark import (
@@ -26,7 +27,6 @@ from kaug_hf.metrics.counts import Counts, Scores
 from kaug_hf.metrics.yes_no import as_label, pope_counts, pope_scores
 
 SUBSETS = ("random", "popular", "adversarial")
-_ANSWER_COLUMNS = ("prediction", "response", "output", "generated_text", "answer", "text")
 # Six questions on each of 500 photos. A file that names no subset is a whole benchmark of its own.
 _SUBSET_SIZE = 3000
 
@@ -52,17 +52,14 @@ class Pope(Benchmark):
 
     def read_answers(self, path: Path, references: str | Path | None) -> Run:
         rows = [
-            (row, _item(row, number, _subset(file.name)), prediction_of(row, _ANSWER_COLUMNS))
+            (row, _item(row, number, _subset(file.name)), _answer(row))
             for file in _files(path)
-            for number, row in enumerate(read_rows(file, _ANSWER_COLUMNS), 1)
+            for number, row in enumerate(read_rows(file, (*OUTPUT_COLUMNS, "answer", "text")), 1)
         ]
         if not rows:
             raise InputError(f"{path} holds no predictions; check the file")
         if all(answer.rstrip().endswith("?") for *_, answer in rows):
             raise InputError(f"{path} holds questions, not answers; give the model's answers")
-        for row, *_ in rows:
-            if row.keys() >= {"answer", "text"} and not row.first(_label_columns(row)):
-                raise InputError(f'{row.where} has both "text" and "answer"; call the right answer "label"')
         if references is None and any(row.first(_label_columns(row)) for row, *_ in rows):
             items = distinct(
                 replace(item, truth=as_label(needed(row, *_label_columns(row)), row.where))
@@ -70,16 +67,24 @@ class Pope(Benchmark):
             )
             return Run(items, {item.id: answer for item, (*_, answer) in zip(items, rows, strict=True)})
         items = self.read_references(references)
-        named = {item.groups for _, item, _ in rows}
-        if len({item.groups for item in items}) > 1:
+        named, known = {item.groups for _, item, _ in rows}, {item.groups for item in items}
+        if len(known) > 1:
             if () in named:
                 raise InputError(f"{path} names no subset; give the one question file that it answers")
             items = [item for item in items if item.groups in named]
-        elif len(named) == 1:  # either file's name may lack the subset
+        elif len(named) == 1 and () in named | known:  # either file's name may lack the subset
             rows = [
                 (row, _item(row, n, items[0].groups), answer) for n, (row, _, answer) in enumerate(rows, 1)
             ]
-        return Run(items, answers_to(items, ((item.id, answer, row.where) for row, item, answer in rows)))
+        answers = answers_to(items, ((item.id, answer, row.where) for row, item, answer in rows))
+        asked = {item.id: item for item in items}
+        for row, item, _ in rows:
+            if not item.is_like(asked[item.id]):
+                raise InputError(
+                    f"{row.where} is not question {item.id} of {references}; "
+                    "give the file that it answers, and a question_id in each row"
+                )
+        return Run(items, answers)
 
     def export(self, run: Run, folder: Path) -> None:
         # POPE's own script reads `answer`, and LLaVA's reads `text`.
@@ -119,7 +124,8 @@ def _subset(name: str) -> tuple[str, ...]:
 
 def _item(row: Row, number: int, groups: tuple[str, ...]) -> Item:
     own = question_id(row) or str(number)  # POPE's own script pairs answers by their order
-    return Item("/".join((*groups, own)), posix_name(row.get("image")), groups=groups, official_id=own)
+    image, question = posix_name(row.get("image")), str(row.first(("question", "prompt")) or "")
+    return Item("/".join((*groups, own)), image, question, groups=groups, official_id=own)
 
 
 def _question(row: Row, number: int, groups: tuple[str, ...], image: str, photo: object) -> Item:
@@ -129,4 +135,15 @@ def _question(row: Row, number: int, groups: tuple[str, ...], image: str, photo:
 
 
 def _label_columns(row: Row) -> tuple[str, ...]:
-    return ("label", "answer") if row.keys() & _ANSWER_COLUMNS[:4] else ("label",)
+    return ("label",) if row.keys().isdisjoint(OUTPUT_COLUMNS) else ("label", "answer")
+
+
+def _answer(row: Row) -> str:
+    """`answer` is the model's in POPE's own format, but the right one in its copy on the Hub."""
+    if "answer" in row and "label" not in row and row.keys().isdisjoint(OUTPUT_COLUMNS):
+        for column, cell in row.items():
+            if cell != row["answer"] and re.match(r"\s*(yes|no)\b", str(cell), re.IGNORECASE):
+                raise InputError(
+                    f'{row.where} has both "answer" and "{column}"; call the model\'s "prediction"'
+                )
+    return prediction_of(row, ("answer", "text"))
