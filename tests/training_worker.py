@@ -54,3 +54,4 @@ if __name__ == "__main__":
     STEP = Trainer.training_step
     for job in json.loads(Path(sys.argv[1]).read_text()):
         run(job)
+    distributed.leave()

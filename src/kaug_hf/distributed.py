@@ -3,7 +3,6 @@
 Until `join` is called, every function here acts as if this process were alone.
 """
 
-import atexit
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -29,9 +28,15 @@ def join(use_cpu: bool = False) -> None:
         if device.type != "cpu":
             torch.accelerator.set_device_index(device)
         distributed.init_process_group(distributed.get_default_backend_for_device(device))
-        atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
     # One process may work for hours while the others wait, which the default group would not allow.
     _groups.append(distributed.new_group(backend="gloo", timeout=timedelta(days=7)))
+
+
+def leave() -> None:
+    """Part after success. After a failure this could block, while the others wait for this process."""
+    if _groups:
+        _groups.clear()
+        distributed.destroy_process_group()
 
 
 def rank() -> int:

@@ -207,6 +207,8 @@ def test_the_queue_and_momentum_encoder_agree_across_processes(trained, engine):
 def test_bfloat16_pretraining_and_self_critical_training_run(trained, engine):
     folder = trained(engine)
     assert logged(folder / "bf16", "loss") == pytest.approx(logged(folder / "noisy", "loss"), rel=0.1)
+    for name, weight in weights(folder / "noisy").items():
+        assert not name.startswith("retriever.") or torch.equal(weights(folder / "bf16")[name], weight)
     assert len(logged(folder / "self-critical", "eval_cider")) == 2
     assert logged(folder / "kaug-bf16", "loss") == pytest.approx(logged(folder / "kaug", "loss"), rel=0.1)
     assert len(logged(folder / "pretraining", "reconstruction_loss")) == 4

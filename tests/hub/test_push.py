@@ -30,7 +30,7 @@ from kaug_hf.training.run import train
 captions = {}
 
 def push(name, model, processor):
-    commit = model.push_to_hub(name)
+    model.push_to_hub(name)
     commit = processor.push_to_hub(name)
     captions[name] = caption(model, processor)
     return commit.oid
@@ -45,7 +45,8 @@ for name, folder in json.load(open("folders.json")).items():
 
 options = dict(max_steps=4, eval_steps=4, learning_rate=0.02, bf16=False, use_cpu=True, push_to_hub=True)
 result = train("photos", "run", model="kaug/haav-coco", hub_model_id="me/trained", **options)
-train("photos", "adapter", model="kaug/haav-coco", lora=2, hub_model_id="me/adapter", hub_private_repo=False, **options)
+options |= dict(lora=2, hub_model_id="me/adapter", hub_private_repo=False)
+train("photos", "adapter", model="kaug/haav-coco", **options)
 captions |= {"me/trained": caption(*load("run")), "me/adapter": caption(*load("adapter"))}
 model, processor = load("run")
 push("me/copy", model, processor)
@@ -60,6 +61,13 @@ try:
     model.add_lora(2).push_to_hub("me/unreachable")
 except kaug_hf.InputError as error:
     refusal = str(error)
+pipeline("image-to-text", model="run").push_to_hub("me/pipeline")
+captions["me/pipeline"] = captions["me/trained"]
+processor.save_pretrained("processor", push_to_hub=True, repo_id="me/processor")
+try:
+    model.knowledge.push_to_hub("me/adapter", private=True)
+except kaug_hf.InputError as error:
+    refusal += str(error)
 print(json.dumps({"captions": captions, "cider": result.cider, "refusal": refusal}))
 """
 LOAD = """
@@ -67,7 +75,7 @@ captions = {}
 for key in json.load(open("names.json")):
     name, _, revision = key.partition("@")
     options = {"revision": revision or "main"}
-    model, processor = AutoModel.from_pretrained(name, **options), AutoProcessor.from_pretrained(name, **options)
+    model, processor = (auto.from_pretrained(name, **options) for auto in (AutoModel, AutoProcessor))
     piped = pipeline("image-to-text", model=name, **options)("0.png", max_new_tokens=6)
     captions[key] = [caption(model, processor), piped[0]["generated_text"]]
 print(json.dumps(captions))
@@ -113,7 +121,8 @@ def test_every_family_an_adapter_and_a_pinned_revision_load_by_name(pushed):
 
 
 def test_a_repository_is_private_unless_asked(pushed):
-    repos, _, listed, _ = pushed
+    repos, said, listed, _ = pushed
+    assert "me/adapter is public already" in said["refusal"]
     assert [name for name, repo in repos.items() if not repo.private] == ["me/adapter"]
     assert "PUBLIC repository me/adapter" in listed
 
@@ -130,7 +139,7 @@ def test_a_push_lists_its_files_and_takes_nothing_else_from_the_run(pushed):
 
 def test_a_card_shows_only_scores_measured_on_its_checkpoint(pushed):
     repos, said, _, _ = pushed
-    for name in ("me/trained", "me/copy"):
+    for name in ("me/trained", "me/copy", "me/pipeline"):
         scores = {result.metric_name: result.metric_value for result in card(repos[name]).data.eval_results}
         assert scores["CIDEr"] == round(said["cider"], 1)
         assert f"| CIDEr | {scores['CIDEr']} |" in card(repos[name]).text

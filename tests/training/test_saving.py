@@ -9,6 +9,7 @@ import captioners
 import pytest
 import torch
 from safetensors.torch import load_file
+from transformers import TrainingArguments
 
 import kaug_hf
 from kaug_hf.training import base
@@ -80,3 +81,10 @@ def test_an_empty_tensor_is_refused_before_anything_is_written(siglip, tmp_path)
     with pytest.raises(kaug_hf.InputError, match="ZeRO-3"):
         model.save_pretrained(tmp_path, state_dict={**model.state_dict(), "lm_head.weight": torch.empty(0)})
     assert not list(tmp_path.iterdir())
+
+
+def test_an_adapter_cannot_replace_its_base(run):
+    folder = run("model", max_steps=1)
+    model = kaug_hf.load(folder, device="cpu")[0].add_lora(2)
+    with pytest.raises(kaug_hf.InputError, match="adapter's base"):
+        base.Trainer(model, TrainingArguments(str(folder), use_cpu=True))

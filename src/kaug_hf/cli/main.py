@@ -6,6 +6,7 @@ import sys
 import transformers
 import typer
 
+from kaug_hf import distributed
 from kaug_hf.cli import store
 from kaug_hf.cli.ask import ask
 from kaug_hf.cli.caption import caption
@@ -23,6 +24,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    result_callback=lambda *_: distributed.leave(),
 )
 for command in (caption, ask, match, explain, demo, evaluate, score, convert):
     app.command()(command)

@@ -3,7 +3,8 @@
 import shutil
 import sys
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,14 @@ from kaug_hf.hub.files import fetch, read_json
 from kaug_hf.hub.record import RECORD_FILE
 
 # Left from an earlier model, these would be loaded with the new one, or go on sharing its captions.
-_REPLACED = ("knowledge/*", "model*.safetensors*", "frozen.safetensors", "adapter_*", RECORD_FILE)
+_REPLACED = ("knowledge/*", "graph/*", "model*.safetensors*", "frozen.safetensors", "adapter_*", RECORD_FILE)
 
 
 class Pushable:
     """`push_to_hub` for whatever has `save_pretrained`."""
 
     def push_to_hub(
-        self, repo_id: str, private: bool | None = True, token: str | None = None, **options: Any
+        self, repo_id: str, private: bool | None = None, token: str | None = None, **options: Any
     ) -> CommitInfo:
         """Upload this with a card. A store may hold your own captions, so a new repository is private.
 
@@ -34,7 +35,9 @@ class Pushable:
         saving = {key: options.pop(key) for key in ("max_shard_size",) if key in options}
         with tempfile.TemporaryDirectory() as folder:
             self.save_pretrained(folder, **saving)  # type: ignore[attr-defined]
-            if source := getattr(self, "name_or_path", None):
+            if source := getattr(
+                getattr(self, "model", self), "name_or_path", None
+            ):  # a pipeline has a model
                 with suppress(InputError):  # only a trained model has a record
                     shutil.copy(fetch(source, RECORD_FILE, "model"), folder)
             return push_folder(Path(folder), repo_id, private=private, token=token, **options)
@@ -58,7 +61,9 @@ def push_folder(
         only_recorded: Pass over any file that the folder's training record does not list.
     """
     if only_recorded:
-        files = [*read_json(fetch(folder, RECORD_FILE, "model"))["files"], RECORD_FILE]
+        if not (folder / RECORD_FILE).is_file():
+            raise InputError(f"{folder} has no {RECORD_FILE}; load its model and processor, and push those")
+        files = [*read_json(folder / RECORD_FILE)["files"], RECORD_FILE]
     else:
         files = sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
     adapter = read_json(folder / "config.json").get("adapter") if "config.json" in files else None
@@ -68,8 +73,8 @@ def push_folder(
             "train from the base's Hub id, or call merge_lora() and push the whole model"
         )
     api = HfApi(token=token)
-    try:
-        repo_id = api.create_repo(repo_id, private=private is not False, exist_ok=True).repo_id
+    repo_id = open_repository(repo_id, private, token)
+    with _naming_failure(repo_id):
         if revision and not revision.startswith("refs/pr"):
             api.create_branch(repo_id, branch=revision, exist_ok=True)
         repo = api.model_info(repo_id, revision=revision)
@@ -96,6 +101,23 @@ def push_folder(
         ]
         message = commit_message or "Upload with kaug_hf"
         return api.create_commit(repo_id, operations, commit_message=message, revision=revision, **options)
+
+
+def open_repository(repo_id: str, private: bool | None, token: str | None) -> str:
+    """Make the repository if it is new, private unless `private` is False. Returns its full name."""
+    api = HfApi(token=token)
+    with _naming_failure(repo_id):
+        repo_id = api.create_repo(repo_id, private=private is not False, exist_ok=True).repo_id
+        is_public = not api.model_info(repo_id).private
+    if private and is_public:
+        raise InputError(f"{repo_id} is public already; make it private on the Hub, or choose another name")
+    return repo_id
+
+
+@contextmanager
+def _naming_failure(repo_id: str) -> Iterator[None]:
+    try:
+        yield
     except (httpx2.HTTPError, ValueError) as error:
         raise InputError(
             f"cannot push to {repo_id} ({first_line(error)}); check the name, the network and `hf auth login`"

@@ -10,7 +10,7 @@ from kaug_hf.hub.files import read_json
 RECORD_FILE = "training_record.json"
 _FORMAT = 1
 _SETTINGS = ("config.json", "generation_config.json")
-_INCIDENTAL = ("transformers_version", "_name_or_path", "_from_model_config", "dtype")
+_INCIDENTAL = ("transformers_version", "_name_or_path", "_from_model_config", "dtype", "use_cache")
 
 
 def write_record(folder: Path, training: dict[str, Any], scores: dict[str, float]) -> None:

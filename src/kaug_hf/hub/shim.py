@@ -63,6 +63,13 @@ class ShimProcessor(InstalledCode, Pushable, ProcessorMixin):
         check_contained(pretrained_model_name_or_path, **download_options(kwargs))
         return super().from_pretrained(pretrained_model_name_or_path, **kwargs)
 
+    def save_pretrained(self, save_directory: str | Path, push_to_hub: bool = False, **kwargs: Any) -> Any:
+        saved = super().save_pretrained(save_directory, **kwargs)
+        if push_to_hub:  # the stock upload would make the model's repository a public one
+            options = {key: kwargs[key] for key in ("private", "token", "commit_message") if key in kwargs}
+            self.push_to_hub(kwargs.get("repo_id", Path(save_directory).name), **options)
+        return saved
+
     def to_json_file(self, json_file_path: str | Path) -> None:
         family = type(self).__name__.removesuffix("Processor")
         self.auto_map = {"AutoProcessor": f"{_MODULE}.{family}Processor"}

@@ -9,6 +9,7 @@ from transformers.pipelines import PIPELINE_REGISTRY
 from transformers.pipelines.base import Pipeline
 
 from kaug_hf.errors import InputError
+from kaug_hf.hub.push import Pushable
 from kaug_hf.inference.generation import prepare, write_texts
 from kaug_hf.modeling.base import KnowledgeModel
 from kaug_hf.modeling.captioner.ensemble import CaptionerEnsemble
@@ -19,7 +20,7 @@ OWN_TASK = "kaug-caption"
 _STOCK_TASK = "image-text-to-text"
 
 
-class CaptionPipeline(Pipeline):
+class CaptionPipeline(Pushable, Pipeline):
     """An image gives `[{"generated_text": ...}]`, and a list of images a list of those.
 
     It takes `prompt`, `max_new_tokens`, `generate_kwargs`, and any `generate` option by name.

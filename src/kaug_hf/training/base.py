@@ -41,8 +41,24 @@ class Trainer(transformers.Trainer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         distributed.join(self.args.use_cpu)
+        self._refuse_base(Path(self.args.output_dir))
         self.provenance: dict[str, Any] = {}
         self._frozen_file: Path | None = None
+        self._unrounded: dict[str, torch.Tensor] = {}
+
+    @property
+    def _is_adapter(self) -> bool:
+        return getattr(self.model, "has_adapter", False)
+
+    @property
+    def _frozen(self) -> set[str]:
+        """Buffers may change, so none is among these."""
+        weights = self.model.named_parameters(remove_duplicate=False)
+        return {name for name, weight in weights if not weight.requires_grad}
+
+    def _refuse_base(self, folder: Path) -> None:
+        if self._is_adapter and folder.resolve() == Path(self.model.config.adapter["base"]):
+            raise InputError(f"{folder} holds the adapter's base; choose another output folder")
 
     def compute_loss(self, *args: Any, **kwargs: Any) -> Any:
         result = super().compute_loss(*args, **kwargs)
@@ -77,15 +93,13 @@ class Trainer(transformers.Trainer):
         """Every process must call this. A failed save leaves the folder's last model loadable."""
         folder = Path(output_dir or self.args.output_dir)
         is_step = folder.name == f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}"
-        is_adapter = getattr(self.model, "has_adapter", False)
-        # Buffers may change, so they count as trained.
-        frozen = {
-            name
-            for name, weight in self.model.named_parameters(remove_duplicate=False)
-            if not weight.requires_grad
-        }
+        is_adapter, frozen = self._is_adapter, self._frozen
+        self._refuse_base(folder)
         if is_step and not is_adapter and frozen and self._frozen_file is None:
             self._frozen_file = self._save_frozen(self._weights(frozen.__contains__))
+        if is_adapter:  # it may carry a module that an earlier run trained
+            kept = tuple(f"{name}." for name in self.model.config.adapter["modules"])
+            frozen = {name for name in frozen if not name.startswith(kept)}
         weights = self._weights(lambda name: not (is_step or is_adapter) or name not in frozen)
         if self.args.should_save:
             with _staged(folder) as staging:
@@ -107,8 +121,10 @@ class Trainer(transformers.Trainer):
     def _weights(self, wanted: Callable[[str], bool]) -> dict[str, torch.Tensor]:
         gathered: dict[int, torch.Tensor] = {}  # by identity, so that tied weights stay tied
         named = {name: one for name, one in self.model.state_dict(keep_vars=True).items() if wanted(name)}
-        for weight in named.values():
-            if id(weight) not in gathered:
+        for name, weight in named.items():
+            if name in self._unrounded:
+                gathered[id(weight)] = self._unrounded[name]
+            elif id(weight) not in gathered:
                 value = distributed.whole(weight)
                 # Copied, because DeepSpeed keeps many weights in one block of memory.
                 gathered[id(weight)] = (
@@ -152,7 +168,7 @@ class Trainer(transformers.Trainer):
         distributed.wait()  # the state file, which marks a checkpoint whole, is written next
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        if getattr(self.model, "has_adapter", False):
+        if self._is_adapter:
             self.model.load_trained(resume_from_checkpoint)
         else:  # what it lacks is frozen, or tied
             self.model.load_state_dict(
@@ -162,6 +178,9 @@ class Trainer(transformers.Trainer):
     def _prepare_for_training(
         self, max_steps: int, train_dataloader: Any, resume_from_checkpoint: str | None
     ) -> Any:
+        if self.is_deepspeed_enabled and not self._is_adapter:
+            # DeepSpeed will round them, and a later stage would then have to encode every photo again.
+            self._unrounded = self._weights(self._frozen.__contains__)
         # The stock method insists on finding the frozen weights in DeepSpeed's files.
         stock = None if self.is_deepspeed_enabled else resume_from_checkpoint
         prepared = super()._prepare_for_training(max_steps, train_dataloader, stock)
@@ -173,18 +192,19 @@ class Trainer(transformers.Trainer):
         return prepared
 
     def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
-        """Makes the repository before training, so that a bad name or token costs no time."""
-        super().init_hf_repo(token, self.args.hub_private_repo is not False if private is None else private)
+        """The repository is made by the push, which makes it private."""
 
     def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
         """Only the finished model is pushed."""
 
-    def push_to_hub(self, commit_message: str = "Upload the trained model", **options: Any) -> Any:
+    def push_to_hub(
+        self, commit_message: str = "Upload the trained model", blocking: bool = True, **options: Any
+    ) -> Any:
         """Upload the model, its processor and its card. A new repository is private by default."""
         if self.best_evaluation() is None:
             self.save_model(_internal_call=True)
         if self.is_world_process_zero():
-            return push_run(self.args, commit_message=commit_message, **options)
+            return push_run(self.args, commit_message=commit_message, run_as_future=not blocking, **options)
         return None
 
 

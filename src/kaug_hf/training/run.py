@@ -12,6 +12,7 @@ from transformers.integrations import deepspeed
 from kaug_hf import distributed
 from kaug_hf.data.feature_files import FeatureFiles
 from kaug_hf.errors import InputError
+from kaug_hf.hub.push import open_repository
 from kaug_hf.training import output
 from kaug_hf.training.base import best_evaluation, push_run
 from kaug_hf.training.captioner import CaptionerStage
@@ -112,6 +113,8 @@ def _run_stage(plan: Recipe, sources: Sources, folder: Path, final_folder: Path)
     stage = _stage(plan, sources)
     args = plan.training_arguments(folder, len(stage))
     args.hub_model_id = args.hub_model_id or final_folder.absolute().name
+    if args.push_to_hub and args.should_save:  # a bad name or token should not wait for the end
+        open_repository(args.hub_model_id, args.hub_private_repo, args.hub_token)
     with distributed.main_first():
         output.claim(folder, stage.identity() | _identity(plan, sources, args))
     last = output.last_checkpoint(folder)
