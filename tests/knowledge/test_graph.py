@@ -81,6 +81,23 @@ def test_the_official_file_gives_the_same_graph_as_triples(build, caplog):
     assert torch.equal(graph.embeddings, build(plain()).embeddings)
 
 
+@pytest.mark.parametrize(
+    "line", ["dog,IsA,pet", '"dog";"is a";"pet"', "dog\tis_a\tpet", "IsA, dog, pet, 1.0"]
+)
+def test_triples_may_be_spelt_in_other_ways(build, line):
+    assert named_edges(build(line)) == {("IsA", "dog", "pet")}
+
+
+def test_a_line_that_is_not_text_costs_only_itself(tmp_path, glove, caplog):
+    file = tmp_path / "edges.tsv"
+    file.write_bytes(b"IsA\tcaf\xe9\tdog\n\0\0\nIsA\tdog\tpet\n")
+    assert named_edges(build_graph(CAPTIONS, file, similarity=glove, min_count=1)) == {("IsA", "dog", "pet")}
+    assert "skipped 2 not in UTF-8" in caplog.text
+    file.write_text(plain(), "utf-16")
+    with pytest.raises(InputError, match="save it as UTF-8"):
+        build_graph(CAPTIONS, file)
+
+
 def test_neighbours_are_those_most_like_all_the_seeds(build):
     graph = build(plain())
 

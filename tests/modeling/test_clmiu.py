@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from kaug_hf.errors import InputError
 from kaug_hf.evaluation.retrieval import recalls
 from kaug_hf.knowledge.build import build_store
+from kaug_hf.knowledge.entry import Entry
 from kaug_hf.modeling.captioner.ensemble import CaptionerEnsemble
 from kaug_hf.modeling.clmiu import CLMIUConfig, CLMIUModel, CLMIUProcessor
 from kaug_hf.modeling.clmiu.corruption import mask_blocks, mask_tokens, swap_images
@@ -111,6 +112,13 @@ def test_the_caption_cannot_change_the_graph(siglip, settings):
     assert all(torch.equal(a, b) for graph in seen[1:] for a, b in zip(graph, seen[0], strict=True))
 
 
+def test_training_refuses_a_store_that_could_hold_the_answers(siglip):
+    model, processor = captioners.clmiu(siglip)
+    model.set_knowledge(build_store([Entry("A dog", "caption", source_image="train/0.png")], siglip))
+    with pytest.raises(InputError, match="own captions"):
+        model.train()(**processor(captioners.photos(1), captions="A dog"), image_ids=["0.png"])
+
+
 @pytest.mark.parametrize("settings", [{}, PATCHES, ADDITION])
 @pytest.mark.parametrize("use_cache", [None, False])
 def test_later_tokens_cannot_change_earlier_logits(siglip, settings, use_cache):
@@ -155,7 +163,8 @@ def test_matching_scores_each_pair_as_training_reads_it(siglip, settings):
     reading = read_pairs(model.decoder, context if settings else model.decoder.remember(context), pairs)
     scores = match(model, processor, photos, texts)
     close(scores[pairs.images, torch.arange(6)], model.score_pairs(reading.words).softmax(1)[:, 1])
-    close(match(model, processor, photos[1], texts[4])[0, 0], scores[1, 4])
+    close(match(model.train(), processor, photos[1], texts[4])[0, 0], scores[1, 4])
+    assert model.training
     assert scores.std(0).min() > 1e-4
 
 

@@ -67,6 +67,7 @@ def test_the_result_captions_and_retrieves_with_its_graph(trained, dataset):
     split = load_captions(dataset)["train"]
     assert captions_of(trained, split) == [group[0] for group in split["captions"]]
     model = AutoModel.from_pretrained(trained)
+    assert model.config.vocab_size == AutoModel.from_pretrained(trained / "first-stage").config.vocab_size
     assert not model.config.pretraining and len(model.graph.edges)
     assert model.knowledge.texts == [text for text, _ in model.graph.entries]
     assert evaluate_retrieval(model, AutoProcessor.from_pretrained(trained), split)["image_r1"] >= 75

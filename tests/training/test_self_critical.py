@@ -120,7 +120,7 @@ def test_a_nan_is_reported_before_the_weights_change(staged, monkeypatch):
     monkeypatch.setattr(
         self_critical, "cider_d", lambda candidates, *_: torch.full((len(candidates),), torch.nan)
     )
-    with pytest.raises(InputError, match="gradient is nan at step 1"):
+    with pytest.raises(InputError, match="is nan at step 1"):
         train(*staged[0], **staged[1])
     start = load_file(staged[0][1] / "first-stage/model.safetensors")
     assert all(torch.equal(trainers[1].model.state_dict()[name], weight) for name, weight in start.items())

@@ -152,14 +152,16 @@ def as_list(cell: Any) -> list[Any]:
 
 
 @contextmanager
-def open_text(path: Path, binary: bool = False, newline: str | None = None) -> Iterator[IO[Any]]:
+def open_text(
+    path: Path, binary: bool = False, newline: str | None = None, errors: str = "strict"
+) -> Iterator[IO[Any]]:
     """A UTF-8 file, gzipped or not, whose errors name the cause."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with (
             opener(path, "rb")
             if binary
-            else opener(path, "rt", encoding="utf-8-sig", newline=newline) as file
+            else opener(path, "rt", encoding="utf-8-sig", newline=newline, errors=errors) as file
         ):
             yield file
     except UnicodeDecodeError as error:

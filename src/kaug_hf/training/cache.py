@@ -10,10 +10,11 @@ import hashlib
 import io
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -38,6 +39,8 @@ from kaug_hf.modeling.captioner.model import CaptionerModel
 from kaug_hf.processors.captioner import CaptionerProcessor
 from kaug_hf.runtime import best_device, best_dtype
 
+Key = TypeVar("Key")
+
 _FORMAT = 1
 _IMAGES_PER_PASS = 32
 _IMAGES_PER_SEARCH = 256
@@ -57,6 +60,46 @@ def file_digest(image: Mapping[str, Any]) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()[:32]
     except OSError:
         return "unreadable"  # opening it will say why
+
+
+def photo_digests(keys: Sequence[Key], read: Callable[[Key], Mapping[str, Any]]) -> dict[Key, str]:
+    """Each photo's `file_digest`. The processes share the reading."""
+    mine = {key: file_digest(read(key)) for key in distributed.share(keys)}
+    digests = ChainMap(*distributed.gather(mine))
+    return {key: digests[key] for key in keys}
+
+
+def encode_photos(
+    folder: Path,
+    digests: Mapping[Key, str],
+    read: Callable[[Key], Any],
+    encode: Callable[[list[Any]], Mapping[str, Any]],
+    batch_size: int = _IMAGES_PER_PASS,
+) -> dict[Key, Path]:
+    """Each readable photo's file, written if it is not there yet; the rest are logged.
+
+    `encode` turns a batch of what `read` returns into tensors by name, with one for each photo.
+    """
+    files = {key: folder / digest[:2] / f"{digest}.safetensors" for key, digest in digests.items()}
+    mine = distributed.share(list(files))
+    missing = [key for key in mine if not is_whole(files[key])]
+    skipped, unreadable = Skipped(), []
+    with tqdm(total=len(mine), initial=len(mine) - len(missing), desc="Encoding photos", delay=1) as bar:
+        for start in range(0, len(missing), batch_size):
+            photos = {}
+            for key in missing[start : start + batch_size]:
+                try:
+                    photos[key] = read(key)
+                except InputError as error:
+                    skipped.add("that cannot be read", str(error))
+                    unreadable.append(key)
+                bar.update()
+            parts = encode(list(photos.values())) if photos else {}
+            for index, key in enumerate(photos):
+                write_tensors({name: part[index] for name, part in parts.items()}, files[key])
+    skipped.log("photos")
+    left_out = {key for keys in distributed.gather(unreadable) for key in keys}
+    return {key: file for key, file in files.items() if key not in left_out}
 
 
 class FeatureCache:
@@ -85,30 +128,14 @@ class FeatureCache:
 
     def encode(self, rows: Any, digests: Sequence[str]) -> dict[int, Path]:
         """Encode the photos that are not here yet. Returns each readable row's file; the rest are logged."""
-        files = {
-            row: self.folder / digest[:2] / f"{digest}.safetensors" for row, digest in enumerate(digests)
-        }
-        mine = distributed.share(list(files))
-        missing = [row for row in mine if not is_whole(files[row])]
-        skipped, unreadable = Skipped(), []
-        with tqdm(total=len(mine), initial=len(mine) - len(missing), desc="Encoding photos", delay=1) as bar:
-            for start in range(0, len(missing), _IMAGES_PER_PASS):
-                crops = {}
-                for row in missing[start : start + _IMAGES_PER_PASS]:
-                    try:
-                        crops[row] = self.processor([rows[row]["image"]])
-                    except InputError as error:
-                        skipped.add("that cannot be read", str(error))
-                        unreadable.append(row)
-                    bar.update()
-                if crops:
-                    views = self._views(list(crops.values()))
-                    for index, row in enumerate(crops):
-                        write_tensors({name: view[index] for name, view in views.items()}, files[row])
+        files = encode_photos(
+            self.folder,
+            dict(enumerate(digests)),
+            lambda row: self.processor([rows[row]["image"]]),
+            self._views,
+        )
         vars(self).pop("_fast_retriever", None)
-        skipped.log("photos")
-        left_out = {row for rows in distributed.gather(unreadable) for row in rows}
-        return {row: file for row, file in files.items() if row not in left_out}
+        return files
 
     def _views(self, inputs: list[Any]) -> Features:
         pixels = {name: torch.cat([one[name] for one in inputs]) for name in inputs[0]}

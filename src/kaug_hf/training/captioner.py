@@ -12,11 +12,12 @@ from transformers.utils import SAFE_WEIGHTS_NAME
 from kaug_hf import distributed
 from kaug_hf.data.captions import load_captions
 from kaug_hf.errors import InputError
+from kaug_hf.hub.files import read_config
 from kaug_hf.knowledge.encoders import canonical_name
 from kaug_hf.modeling.captioner.model import CaptionerModel
 from kaug_hf.modeling.clmiu import CLMIUModel
 from kaug_hf.training import prepare
-from kaug_hf.training.cache import FeatureCache, file_digest, fingerprint
+from kaug_hf.training.cache import FeatureCache, file_digest, fingerprint, photo_digests
 from kaug_hf.training.concept_graph import cached_graph, graph_digests
 from kaug_hf.training.data import CachedCaptions, CaptionCollator, unlabelled_split
 from kaug_hf.training.presets import load_preset
@@ -46,9 +47,7 @@ class CaptionerStage:
         if sources.graph and (plan.family != "clmiu" or self.settings.get("graph_layers") == []):
             logger.warning("This model reads no concept graph, so --graph is unused")
         self.graph = graph_digests(sources.graph)
-        self.digests = {
-            name: [file_digest(row["image"]) for row in self.splits[name]] for name in ("train", "validation")
-        }
+        self.digests = {name: _digests(self.splits[name]) for name in ("train", "validation")}
 
     def __len__(self) -> int:
         return len(self.splits["train"])
@@ -92,7 +91,9 @@ class CaptionerStage:
             model, processor = prepare.trained_captioner(plan.model, settings)
             if plan.lora and not model.has_adapter:
                 model.add_lora(**plan.lora)
-            if plan.self_critical is None and not model.has_adapter:  # an adapter keeps its base's words
+            # An adapter keeps its base's words, and so does the stage that follows pre-training.
+            follows_pretraining = read_config(plan.model, "model").get("pretraining")
+            if plan.self_critical is None and not (model.has_adapter or follows_pretraining):
                 prepare.add_words(model, processor, splits["train"])
         elif plan.lora:
             raise InputError("LoRA adapts a trained captioner; give its folder as --model")
@@ -156,13 +157,17 @@ class CaptionerStage:
         if not plan.continues and model.config.standardize_features:
             model.fit_features(examples.sample())
         if sources.unlabelled:
-            held_out = (file_digest(row["image"]) for row in splits.get("test", ()))
+            held_out = _digests(splits.get("test", ()))
             split, its_digests = unlabelled_split(
                 sources.unlabelled, {*digests["train"], *digests["validation"], *held_out}
             )
             examples.unlabelled = CachedCaptions(split, cache, its_digests)
             examples.unlabelled.retrieve(cache)
         return examples, validation
+
+
+def _digests(split: Any) -> list[str]:
+    return list(photo_digests(range(len(split)), lambda row: split[row]["image"]).values())
 
 
 def _model_settings(plan: Recipe, encoder: str | None) -> dict[str, Any]:

@@ -50,13 +50,11 @@ def self_critical_inputs(
     images = {
         name: value for name, value in batch.items() if name not in ("references", "labels", "label_weights")
     }
-    was_training = model.training
-    with torch.no_grad():
-        views = model.read_views(**{name: images[name] for name in images if name != "unlabelled"})
-        captioned = {name: view[: len(batch["references"])] for name, view in views.items()}
-        sequences = model.eval().generate(features=captioned, **search)
+    views = model.read_views(**{name: images[name] for name in images if name != "unlabelled"})
+    captioned = {name: view[: len(batch["references"])] for name, view in views.items()}
+    with model.observed():
+        sequences = model.generate(features=captioned, **search)
         bias = model.word_bias(captioned)
-    model.train(was_training)
     inputs = score_candidates(sequences, tokenizer, reward, batch["references"])
     if bias is not None:
         # As in the search, a token is nudged only until the caption has it.

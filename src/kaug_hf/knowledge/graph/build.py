@@ -58,7 +58,7 @@ def build_graph(
     else:
         logger.warning(
             "None of the captions' %d concepts has an edge, so the graph adds no common sense; "
-            "give ConceptNet's assertions file as --graph",
+            "give --graph ConceptNet's assertions file, or lines such as dog,IsA,pet",
             len(concepts),
         )
     edges = edges[np.isin(edges[:, ::2], kept).all(1)]

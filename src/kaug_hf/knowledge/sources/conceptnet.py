@@ -1,5 +1,6 @@
 """ConceptNet's object, attribute and action words, from its assertions file or from plain triples."""
 
+import csv
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -7,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kaug_hf.data.skipped import Skipped
-from kaug_hf.data.tables import JSON_SUFFIXES, format_of, read_lines
+from kaug_hf.data.tables import JSON_SUFFIXES, format_of, open_text, read_lines
+from kaug_hf.errors import InputError
 from kaug_hf.knowledge.entry import Entry
 
 # For each useful relation: the end to keep, and its type.
@@ -21,6 +23,17 @@ _KEPT = {
 _MAX_WORDS = 3
 _LINES_TO_RECOGNISE = 100
 _RELATION = re.compile(r"/r/\S+|[A-Z][A-Za-z]+")
+# ConceptNet's own relations are known in any spelling, such as `is_a`.
+_NAMED = {
+    name.lower(): name
+    for name in """RelatedTo FormOf IsA PartOf HasA UsedFor CapableOf AtLocation Causes HasSubevent
+    HasFirstSubevent HasLastSubevent HasPrerequisite MotivatedByGoal ObstructedBy Desires CreatedBy Synonym
+    Antonym DistinctFrom DerivedFrom SymbolOf DefinedAs MannerOf LocatedNear HasContext SimilarTo CausesDesire
+    HasProperty MadeOf ReceivesAction""".split()  # noqa: SIM905
+}
+_JOINED = str.maketrans("", "", "_- ")
+_LONGEST_TRIPLE = 1000
+_UNDECODED = "not in UTF-8"
 
 
 class Triple(NamedTuple):
@@ -39,12 +52,19 @@ def is_conceptnet(path: Path) -> bool:
 
 
 def read_triples(path: Path) -> Iterator[Triple]:
-    skipped = Skipped()
-    for number, line in read_lines(path):
-        if triple := _parse(line):
-            yield triple
-        else:
-            skipped.add("malformed", f"line {number}")
+    """A bad line, even one that is not text, costs only itself."""
+    skipped, found = Skipped(), False
+    with open_text(path, errors="replace") as file:
+        for number, line in enumerate(file, 1):
+            if "\0" in line or "\ufffd" in line:
+                skipped.add(_UNDECODED, f"line {number}")
+            elif triple := _parse(line.lstrip("\ufeff").strip()):
+                found = True
+                yield triple
+            elif line.strip():
+                skipped.add("malformed", f"line {number}")
+    if skipped.counts[_UNDECODED] and not found:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8")
     skipped.log(path)
 
 
@@ -58,19 +78,27 @@ def read_conceptnet(path: Path) -> Iterator[Entry]:
 
 
 def _parse(line: str) -> Triple | None:
-    cells = [cell.strip() for cell in line.split("\t", 4)]
+    cells = line.split("\t", 4)
+    if len(cells) == 1 and len(line) < _LONGEST_TRIPLE:
+        cells = next(csv.reader([line], delimiter=max(",;", key=line.count), skipinitialspace=True)) or [""]
+    cells = [cell.strip().strip('"') for cell in cells]
     if cells[0].startswith("/a/"):
         # The last of the five columns shows that the line was not cut short.
         cells = cells[1:] if len(cells) == 5 else []
     if len(cells) < 3 or not all(cells[:3]):
         return None
     relation, head = sorted(cells[:2], key=_relation_likeness, reverse=True)
+    relation = _NAMED.get(relation.translate(_JOINED).lower(), relation)
     return Triple(relation.removeprefix("/r/"), head, cells[2]) if _RELATION.fullmatch(relation) else None
 
 
 def _relation_likeness(cell: str) -> int:
     """The relation comes first or second, and `Paris` is less like one than `IsA` is."""
-    return bool(_RELATION.fullmatch(cell)) + bool(re.match(r"/r/|[A-Z][a-z]+[A-Z]", cell))
+    if cell.startswith("/r/") or _NAMED.get(cell.lower()) == cell:
+        return 4
+    if cell.translate(_JOINED).lower() in _NAMED:
+        return 3
+    return bool(_RELATION.fullmatch(cell)) + bool(re.match(r"[A-Z][a-z]+[A-Z]", cell))
 
 
 def english(node: str, nouns_only: bool = False) -> str:

@@ -34,9 +34,13 @@ class Inspection(NamedTuple):
     word_patches: Tensor | None
 
 
-@torch.no_grad()
 def inspect_caption(model: CLMIUModel, processor: Any, image: Any, ids: Any) -> Inspection:
     """`ids` is one row from `generate`, or any caption's token ids."""
+    with model.observed():
+        return _inspect(model, processor, image, ids)
+
+
+def _inspect(model: CLMIUModel, processor: Any, image: Any, ids: Any) -> Inspection:
     config, tokenizer, graph = model.config, processor.tokenizer, model.graph
     words = [token for token in torch.as_tensor(ids).tolist() if token not in tokenizer.all_special_ids]
     # Decoded whole, since a character may span several tokens.

@@ -28,7 +28,6 @@ def match(model: CLMIUModel, processor: Any, images: Any, texts: str | Sequence[
     return match_logits(model, processor, images, texts).sigmoid()
 
 
-@torch.no_grad()
 def match_logits(model: CLMIUModel, processor: Any, images: Any, texts: str | Sequence[str]) -> Tensor:
     """`match` as log-odds, which still rank where probabilities round to 0 or 1."""
     check_matches(model)
@@ -38,16 +37,17 @@ def match_logits(model: CLMIUModel, processor: Any, images: Any, texts: str | Se
     ids, real, _ = unpack(processor(captions=texts).labels.to(model.device), len(texts), model.config)
     order = real.sum(1).argsort()  # like lengths together, for less padding
     scores = torch.empty(len(images), len(texts))
-    for start in range(0, len(images), _IMAGES):
-        inputs = processor(images[start : start + _IMAGES]).to(model.device)
-        context = model.embed_views(model.read_views(**inputs))
-        count = context.images
-        if not model.config.image_sees_text:
-            context = model.decoder.remember(context)
-        for some in order.split(_TEXTS):
-            width = int(real[some].sum(1).max())
-            rows, seen = (part[some, :width].repeat(count, 1) for part in (ids, real))
-            own = context if context.layers else context.take(torch.arange(len(rows)) // len(some))
-            wrong, true = model.score_pairs(model.decoder.read(own, rows, seen).words).float().cpu().T
-            scores[start : start + count, some.cpu()] = (true - wrong).view(count, -1)
+    with model.observed():
+        for start in range(0, len(images), _IMAGES):
+            inputs = processor(images[start : start + _IMAGES]).to(model.device)
+            context = model.embed_views(model.read_views(**inputs))
+            count = context.images
+            if not model.config.image_sees_text:
+                context = model.decoder.remember(context)
+            for some in order.split(_TEXTS):
+                width = int(real[some].sum(1).max())
+                rows, seen = (part[some, :width].repeat(count, 1) for part in (ids, real))
+                own = context if context.layers else context.take(torch.arange(len(rows)) // len(some))
+                wrong, true = model.score_pairs(model.decoder.read(own, rows, seen).words).float().cpu().T
+                scores[start : start + count, some.cpu()] = (true - wrong).view(count, -1)
     return scores

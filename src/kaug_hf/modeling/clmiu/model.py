@@ -140,6 +140,10 @@ class CLMIUModel(CaptionerModel):
         if self.config.tag_tokens:
             views["tags"] = inputs.tags(self.config, self.word_prior, features).to(self.device)
         if self.graph_encoder is not None:
+            if self.training and self.knowledge and self.knowledge.source_images:
+                raise InputError(
+                    "a photo's own captions could choose its graph; train with a store of concepts"
+                )
             nodes = inputs.nodes(self.config, self.graph, self.knowledge, features, image_ids, images)
             views["nodes"] = nodes.to(self.device)
         return views
