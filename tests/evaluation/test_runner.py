@@ -195,6 +195,20 @@ def test_hub_rows_are_grouped_by_photo_whatever_it_is_called(tmp_path):
     assert [item.truth for item in items] == files.CAPTIONS
 
 
+def test_a_wordy_model_may_use_its_own_caption_prompt(run, tmp_path, caplog):
+    dataset = files.coco(tmp_path)
+    assert (
+        run("coco", dataset, prompt="own", output=tmp_path / "a")["caveats"][0]
+        == "not the benchmark's prompt"
+    )
+    run("captions", dataset, output=tmp_path / "b")
+    assert predictions(tmp_path / "a") == predictions(tmp_path / "b")
+    assert "near 0" not in caplog.text
+    rows = [{"image_id": i, "caption": "a dog " * 20} for i in range(3)]
+    assert score_predictions(files.write_rows(tmp_path / "long.jsonl", rows), "coco", dataset)["cider"] < 0.01
+    assert "near 0" in caplog.text
+
+
 def test_all_of_flickr30k_is_not_its_test_set(run, tmp_path):
     rows = [{"filename": f"{i}.jpg", "caption": ["a dog"]} for i in range(2001)]
     with pytest.raises(InputError, match=r"dataset_flickr30k\.json"):

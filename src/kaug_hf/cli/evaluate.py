@@ -42,7 +42,7 @@ def evaluate(
     ] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Use only the first this many photos.")] = None,
     prompt: Annotated[
-        str | None, typer.Option(help="Your own prompt, with {question} for the question.")
+        str | None, typer.Option(help="A prompt with {question}, or `own` for the model's caption prompt.")
     ] = None,
     max_new_tokens: MaxNewTokens = None,
     batch_size: Annotated[int, typer.Option(min=1, help="Answers written at once.")] = BATCH_SIZE,

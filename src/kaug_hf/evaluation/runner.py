@@ -61,7 +61,8 @@ def evaluate(
         images: A folder that holds the photos, if the dataset does not.
         features: HDF5 files with a captioner's views.
         limit: Use only the first this many photos.
-        prompt: Replaces the benchmark's. `{question}` stands for the question.
+        prompt: Replaces the benchmark's. `{question}` stands for the question; `own` is the
+            model's own caption prompt.
         scoring: `judge` and `judge_prompt`, CHAIR's `synonyms`, or the extra caption `metrics`.
     """
     distributed.join()
@@ -104,7 +105,7 @@ def evaluate(
         check_answers_questions(model)
     # A captioner takes no instruction, and has its own length and beams.
     is_kaug = model.config.model_type == "kaug"
-    asked = prompt or (chosen.prompt if is_kaug else None)
+    asked = None if prompt == OWN else prompt or (chosen.prompt if is_kaug else None)
     answerer = Answerer(
         model, processor, max_new_tokens or (chosen.new_tokens if is_kaug else None), features
     )

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any, ClassVar
 
 from kaug_hf.data.captions import load_captions
@@ -26,6 +27,7 @@ from kaug_hf.metrics.java import JavaMetric
 logger = logging.getLogger(__name__)
 
 _ONE_SENTENCE = "Provide a one-sentence caption for the provided image."
+_TOO_LONG = 15  # words: CIDEr-D's length penalty then leaves a twentieth of the score
 # Not "on" or "in": "with a hat on" and "jumps in" are whole.
 _DANGLING = frozenset("a an the of with and at to for from into his their its while".split())  # noqa: SIM905
 
@@ -143,6 +145,13 @@ class Captions(Benchmark):
         def extra(pairs: list[tuple[str, list[str]]]) -> Scores:
             return {metric.name: metric(*zip(*pairs, strict=True)) for metric in self.extra}
 
+        extras = [len(answer.split()) - len(texts[0].split()) for answer, texts in groups.get(ALL, ())]
+        if extras and (longer := fmean(extras)) > _TOO_LONG:
+            logger.warning(
+                "The captions are %d words longer than the references, which CIDEr scores near 0; "
+                "`kaug evaluate --prompt own` asks KAug for one sentence",
+                longer,
+            )
         cut = sum(ends_mid_phrase(answer) for _, answer in run.answered)
         return (by_group(groups, extra) if groups else {}) | {
             "ends_mid_phrase": 100 * cut / len(run.answered)
