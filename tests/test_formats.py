@@ -10,21 +10,28 @@ from transformers import AutoModel, AutoProcessor
 
 from kaug_hf import KnowledgeStore
 
-VERSION_1 = Path(__file__).parent / "formats" / "1"
+VERSION_1, VERSION_2 = (Path(__file__).parent / "formats" / name for name in "12")
 
 
-@pytest.mark.parametrize("family", ["kaug", "haav", "xmodal_ctx"])
-def test_a_version_1_checkpoint_gives_the_logits_that_it_gave(family):
+@pytest.mark.parametrize(
+    ("version", "family", "options"),
+    [
+        *((VERSION_1, family, {}) for family in ("kaug", "haav", "xmodal_ctx")),
+        *((VERSION_2, adapter, {"base": VERSION_1 / adapter}) for adapter in ("kaug", "haav")),
+        (VERSION_2, "clmiu", {}),
+    ],
+)
+def test_a_checkpoint_gives_the_logits_that_it_gave(version, family, options):
     model, report = AutoModel.from_pretrained(
-        VERSION_1 / family, dtype=torch.float32, output_loading_info=True
+        version / family, dtype=torch.float32, output_loading_info=True, **options
     )
-    inputs = AutoProcessor.from_pretrained(VERSION_1 / family)(
+    inputs = AutoProcessor.from_pretrained(version / family)(
         images=[tiny.photo(0)], text="A", return_tensors="pt"
     )
     output = model.generate(**inputs, max_new_tokens=1, output_logits=True, return_dict_in_generate=True)
     assert not any(report.values())
     torch.testing.assert_close(
-        output.logits[0], load_file(VERSION_1 / "logits.safetensors")[family], atol=1e-3, rtol=0
+        output.logits[0], load_file(version / "logits.safetensors")[family], atol=1e-3, rtol=0
     )
 
 

@@ -1,0 +1,1 @@
+from kaug_hf import CLMIUConfig, CLMIUModel, CLMIUProcessor
