@@ -37,6 +37,7 @@ EXPECTED = [((Turn("user", ASKED, 1), Turn("assistant", ANSWER)), [tiny.photo(0)
         {"image": "0.png", "messages": chat(f"{ASKED}\n<image>")},
         {"images": ["0.png"], "messages": [*chat(ASKED), {"role": "user", "content": "And?"}]},
         {"images": ["0.png"], "messages": chat(PARTS)},
+        {"images": ["0.png"], "messages": [{"role": "assistant", "content": "Hello!"}, *chat(PARTS)]},
         {"images": ["0.png"], "messages": chat("Is\u00a0it a cafe\u0301?\0\r\n")},
         {"messages": chat([{"type": "image", "path": "0.png"}, PARTS[1]])},
         {"messages": chat([PARTS[1], {"type": "image_url", "image_url": {"url": "0.png"}}])},
@@ -105,7 +106,6 @@ def test_unusable_rows_are_named_and_left_out(tmp_path, caplog):
     ("messages", "message"),
     [
         ([{"role": "robot", "content": "Hi"}], "line 1: unknown role 'robot'"),
-        (chat(ASKED)[1:], "opens with an answer"),
         (chat([{"type": "video"}]), "holds video"),
         ("Hi", "not a list of messages"),
         (chat(ASKED), "no conversation about a photo"),

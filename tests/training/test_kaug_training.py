@@ -201,6 +201,17 @@ def test_a_long_conversation_loses_its_end_and_never_its_image(host, store, tmp_
         assert model(**batch).loss.isfinite()
 
 
+def test_instructblip_forgets_old_turns_and_keeps_the_question_and_answer(host, store, tmp_path):
+    model, processor = adapted(host("instructblip"), store)
+    pairs = [(f"What is number {n}?", f"It is {n}.") for n in range(20)]
+    example = [about(tiny.save_photos(tmp_path, [0])[0], *pairs)]
+    for limit in (128, 2048):
+        batch = collator(model, processor, [example], tmp_path, limit)([example])
+        assert processor.decode(batch["labels"][batch["labels"] != -100]) == " It is 19.</s>"
+        asked = processor.host.qformer_tokenizer.decode(batch["qformer_input_ids"][0])
+        assert asked.endswith("It is 18. Question: What is number 19? Answer:")
+
+
 def test_one_command_teaches_captions_and_encodes_each_photo_once(
     kaug, kaug_checkpoint, tmp_path, monkeypatch
 ):
@@ -284,8 +295,11 @@ def test_a_restart_gives_the_same_weights_and_its_checkpoint_captions(host, word
     captioner = tf.pipeline("image-to-text", model=str(tmp_path / "b/checkpoint-2"))
     assert captioner(tiny.photo(0), min_new_tokens=5, max_new_tokens=5)[0]["generated_text"]
 
-    train(dataset, tmp_path / "c", model=tmp_path / "a", max_steps=1, learning_rate=0.0, **QUICK)
-    torch.testing.assert_close(load_file(tmp_path / "c" / ADAPTER), whole, atol=0, rtol=0)
+    # Training goes on from an adapter's weights, and leaves its connector alone unless asked.
+    train(dataset, tmp_path / "c", model=tmp_path / "a", max_steps=2, learning_rate=1e-5, **QUICK)
+    further = load_file(tmp_path / "c" / ADAPTER)
+    torch.testing.assert_close(further, whole, atol=3e-5, rtol=0)
+    assert all(torch.equal(further[name], whole[name]) == ("projector" in name) for name in whole)
 
 
 def test_accumulated_batches_train_as_one_does(kaug_checkpoint, dataset, tmp_path):

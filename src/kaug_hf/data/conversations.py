@@ -181,10 +181,11 @@ def _turns(row: Row) -> tuple[list[Turn], list[Any]]:
             # As in LLaVA's training, the image moves to the front of its turn.
             text, images = re.subn(rf"{_MARKER}\n?", "", text)
         turns.append(Turn(role, _clean(text, f"{row.where}: a message"), images))
+    # A greeting before the first question answers nothing.
+    asked = next((index for index, turn in enumerate(turns) if turn.role == "user"), len(turns))
+    turns[:asked] = [turn for turn in turns[:asked] if turn.role == "system"]
     while turns and not (turns[-1].role == "assistant" and turns[-1].text):
         turns.pop()
-    if turns and next(turn.role for turn in turns if turn.role != "system") != "user":
-        raise InputError(f"{row.where}: the conversation opens with an answer; put a question before it")
     return turns, cells or as_list(row.first(("images", *FILE_COLUMNS)))
 
 

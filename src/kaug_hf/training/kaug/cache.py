@@ -3,16 +3,14 @@
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
-from tqdm.auto import tqdm
 
 from kaug_hf import distributed
 from kaug_hf.data.conversations import Photo
-from kaug_hf.data.skipped import Skipped
-from kaug_hf.errors import InputError
 from kaug_hf.modeling.kaug import KAugModel, KAugProcessor, hosts
-from kaug_hf.training.cache import fingerprint, is_whole, write_tensors
+from kaug_hf.training.cache import encode_photos, fingerprint
 
 
 class PhotoCache:
@@ -27,12 +25,6 @@ class PhotoCache:
         self.model, self.retriever, self.processor = model, model.retriever, processor
         language = (f"{hosts.parts(model.host).language}.", "lm_head.")
         tower = [weight for name, weight in model.host.named_parameters() if not name.startswith(language)]
-        folder.mkdir(parents=True, exist_ok=True)
-        self.keeps_images = False
-        if not processor.has_qformer and not any(weight.requires_grad for weight in tower):
-            tokens = getattr(processor.host, "image_seq_len", None) or model.host.config.image_seq_length
-            size = photos * tokens * model.config.get_text_config().hidden_size * model.host.dtype.itemsize
-            self.keeps_images = all(distributed.gather(size < shutil.disk_usage(folder).free / 2))
         settings = self.retriever.config
         shape = [
             [settings.tower, settings.pixel_settings, settings.regions],
@@ -43,30 +35,32 @@ class PhotoCache:
             ],
             [model.host.config.image_token_id, getattr(processor.host, "image_seq_len", None)],
         ]
-        self.folder = folder / fingerprint(shape, [*self.retriever.parameters(), *tower * self.keeps_images])
+        folder.mkdir(parents=True, exist_ok=True)
+        self.keeps_images = not processor.has_qformer and not any(weight.requires_grad for weight in tower)
+        if self.keeps_images:
+            self.folder = folder / fingerprint(shape, [*self.retriever.parameters(), *tower])
+            tokens = getattr(processor.host, "image_seq_len", None) or model.host.config.image_seq_length
+            size = photos * tokens * model.config.get_text_config().hidden_size * model.host.dtype.itemsize
+            # What an interrupted run wrote must not count against its resuming.
+            written = sum(file.stat().st_size for file in self.folder.glob("*/*.safetensors"))
+            self.keeps_images = all(distributed.gather(size < (shutil.disk_usage(folder).free + written) / 2))
+        if not self.keeps_images:
+            self.folder = folder / fingerprint(shape, self.retriever.parameters())
 
     def encode(self, photos: Mapping[str, Photo], digests: Mapping[str, str]) -> dict[str, Path]:
         """Encode the photos that are not here yet. Returns each readable one's file; the rest are logged."""
-        files = {key: self.folder / digests[key][:2] / f"{digests[key]}.safetensors" for key in photos}
-        missing = [key for key in distributed.share(list(files)) if not is_whole(files[key])]
-        skipped, unreadable, waiting = Skipped(), [], {}
         batch_size = 1 if self.model.device.type == "cpu" else 16  # activations should fit in a CPU's cache
-        for key in tqdm(missing, desc="Encoding photos", delay=1):
-            try:
-                waiting[files[key]] = self.processor.open_image(photos[key].read())
-            except InputError as error:
-                skipped.add("that cannot be read", str(error))
-                unreadable.append(key)
-            if waiting and (key == missing[-1] or len(waiting) == batch_size):
-                self._write(waiting)
-                waiting = {}
-        skipped.log("photos")
-        left_out = {key for keys in distributed.gather(unreadable) for key in keys}
-        return {key: file for key, file in files.items() if key not in left_out}
+        return encode_photos(
+            self.folder,
+            digests,
+            lambda key: self.processor.open_image(photos[key].read()),
+            self._parts,
+            batch_size,
+        )
 
     @torch.no_grad()
-    def _write(self, images: Mapping[Path, object]) -> None:
-        groups, marker = [[image] for image in images.values()], self.processor.image_token
+    def _parts(self, images: list[Any]) -> dict[str, Any]:
+        groups, marker = [[image] for image in images], self.processor.image_token
         inputs = self.processor(groups, [marker] * len(groups), add_special_tokens=False, return_tensors="pt")
         inputs = dict(inputs.to(self.model.device))
         parts = {
@@ -78,5 +72,4 @@ class PhotoCache:
         }
         if self.keeps_images:
             parts["image"] = hosts.image_features(self.model.host, inputs)
-        for index, file in enumerate(images):
-            write_tensors({name: part[index] for name, part in parts.items()}, file)
+        return parts

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from os.path import commonprefix
 from pathlib import Path
 from typing import Any
@@ -94,12 +95,16 @@ class AnswerTokenizer:
             ids, labels = self._label(text, [(len(prompt), len(text))])
         host = self.processor.host
         image = [self.image_id] * host.num_query_tokens * images
+        asked = partial(host.qformer_tokenizer.encode, prompt, verbose=False)
+        second = [message["role"] for message in chat].index("assistant") + 1
+        if second < len(chat) - 1 and (
+            len(image + ids) > self.max_length or len(asked()) > self.qformer_length
+        ):
+            return self._last_turn(chat[second:], images)  # the history gives way, not the question or answer
         return {
             "input_ids": image + ids,
             "labels": labels if self.is_seq2seq else [IGNORE] * len(image) + labels,
-            "qformer_input_ids": host.qformer_tokenizer.encode(
-                prompt, truncation=True, max_length=self.qformer_length
-            ),
+            "qformer_input_ids": asked(truncation=True, max_length=self.qformer_length),
         }
 
     def _label(self, text: str, spans: list[tuple[int, int]]) -> tuple[list[int], list[int]]:

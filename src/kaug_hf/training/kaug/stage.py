@@ -16,10 +16,10 @@ from kaug_hf.hub.files import read_config
 from kaug_hf.inference.loading import OWN, load
 from kaug_hf.knowledge.encoders import canonical_name
 from kaug_hf.modeling.adapters import sample_weights
-from kaug_hf.modeling.kaug import KAugConfig, KAugModel, KAugProcessor
+from kaug_hf.modeling.kaug import KAugConfig, KAugModel, KAugProcessor, hosts
 from kaug_hf.modeling.kaug.model import DEFAULT_HOST
 from kaug_hf.processors.text import as_sentence
-from kaug_hf.training.cache import file_digest, fingerprint
+from kaug_hf.training.cache import fingerprint, photo_digests
 from kaug_hf.training.kaug.cache import PhotoCache
 from kaug_hf.training.kaug.collator import AnswerTokenizer, ConversationCollator
 from kaug_hf.training.kaug.examples import own_entries, photos_of, read_examples
@@ -55,8 +55,7 @@ class KAugStage:
         with distributed.main_first():
             self.train, self.validation = read_examples(sources.dataset, group_size, by_turn, plan.consensus)
         self.photos = photos_of(self.train + self.validation)
-        mine = {key: file_digest(self.photos[key].read()) for key in distributed.share(list(self.photos))}
-        self.digests = dict(chain.from_iterable(part.items() for part in distributed.gather(mine)))
+        self.digests = photo_digests(list(self.photos), lambda key: self.photos[key].read())
 
     def __len__(self) -> int:
         return len(self.train)
@@ -110,14 +109,18 @@ class KAugStage:
         model.config.update(self.plan.settings)
         if unknown := model.generation_config.update(**self.plan.generation):
             raise InputError(f"`generate` has no option {min(unknown)}; correct the recipe")
+        trains_connector = self.options.connector_learning_rate is not None
         if model.has_adapter:
+            connector = f"host.{hosts.parts(model.host).connector}"
+            model.get_submodule(connector).requires_grad_(trains_connector)
             if model.knowledge_tokens is not None:
                 model.knowledge_tokens.requires_grad_(model.knowledge is not None)
             upcast_trained(model)
             model.load_trained(self.name)  # again, now that nothing rounds them
+            if trains_connector and connector not in model.config.adapter["modules"]:
+                model.config.adapter["modules"].append(connector)
         else:
-            connector = self.options.connector_learning_rate is not None
-            model.add_lora(**self.plan.lora or {}, connector=connector)
+            model.add_lora(**self.plan.lora or {}, connector=trains_connector)
         return model, processor
 
 
