@@ -3,8 +3,8 @@
     python benchmarks/clmiu_graph.py transe CHECKPOINT
     python benchmarks/clmiu_graph.py memory
 
-`memory` builds from a made-up assertions file with as many English edges and terms as ConceptNet 5.7 has,
-roughly. The real file's other lines cost time, and no memory.
+`memory` builds from a made-up assertions file of 3.5 million English edges over 1.5 million terms.
+Lines in other languages cost time, and no memory.
 """
 
 import gzip

@@ -106,4 +106,4 @@ def english(node: str, nouns_only: bool = False) -> str:
     if node.startswith("/"):
         term, _, sense = node.removeprefix("/c/en/").partition("/")
         node = "" if nouns_only and sense[:1] not in ("", "n") else term
-    return node.replace("_", " ").lower()
+    return " ".join(node.replace("_", " ").lower().split())
