@@ -98,3 +98,13 @@ def test_view_noise_spoils_most_tokens_of_its_share_of_the_photos():
     assert (changed > 0).float().mean().item() == pytest.approx(0.1, abs=0.015)
     assert changed[changed > 0].mean().item() == pytest.approx(0.75, abs=0.03)
     assert (spoilt == 0).flatten(1).any(1).float().mean().item() == pytest.approx(0.05, abs=0.015)
+
+
+def test_self_critical_rescoring_sees_unspoilt_views():
+    torch.manual_seed(0)
+    config = HAAVConfig(**captioners.SIZES, **{**captioners.NO_DROPOUT, "view_noise": 0.9}, views=VIEWS)
+    model, features = HAAVModel(config), {name: torch.randn(4, 4, 5) for name in VIEWS}
+    inputs = {"features": features, "labels": torch.tensor([[7, 3]] * 4)}
+    clean = model.eval()(**inputs).logits
+    torch.testing.assert_close(model.train()(**inputs, regularize=False).logits, clean)
+    assert not torch.allclose(model(**inputs).logits, clean, atol=1e-3)

@@ -105,7 +105,9 @@ class CaptionerModel(KnowledgeModel, SharedMemoryDecoding):
             table_size=config.position_table_size,
         )
 
-    def encode(self, views: Features, image_ids: Sequence[str] | None, scored: bool) -> EncodedImages:
+    def encode(
+        self, views: Features, image_ids: Sequence[str] | None, scored: bool, regularize: bool = True
+    ) -> EncodedImages:
         """The encoder's output and, if `scored`, any loss that the encoder adds."""
         raise NotImplementedError
 
@@ -242,14 +244,14 @@ class CaptionerModel(KnowledgeModel, SharedMemoryDecoding):
             label_weights: A factor on each label's loss.
             image_ids: Keep an image from retrieving its own captions, and from being its own negative.
             unlabelled: The last this many images have no text, and feed only the encoder's own loss.
-            regularize: Without it, `labels` get no smoothing or word dropout.
+            regularize: Without it, there is no label smoothing, word dropout or view noise.
             word_bias: Added to the logits, (rows, words or 1, vocabulary); in `generate`, the word prior.
         """
         encoder_loss = None
         if encoder_outputs is None:
             views = self.read_views(pixel_values, features, image_ids, detector_pixel_values)
             levels, mask, lengths, encoder_loss = self.encode(
-                views, image_ids, self.training and labels is not None
+                views, image_ids, self.training and labels is not None, regularize
             )
             captioned = len(mask) - unlabelled
             encoder_outputs = self.decoder.remember(levels[:, :captioned], mask[:captioned], lengths)

@@ -52,9 +52,9 @@ class ViewEncoder(nn.Module):
             else MemoryEncoder(*shape)
         )
 
-    def forward(self, features: dict[str, Tensor]) -> EncodedViews:
+    def forward(self, features: dict[str, Tensor], noisy: bool = True) -> EncodedViews:
         views = {
-            name: self._embed(name, features[name], features[f"{name}_mask"])
+            name: self._embed(name, features[name], features[f"{name}_mask"], noisy)
             for name in self.projections
             if name in features
         }
@@ -70,9 +70,9 @@ class ViewEncoder(nn.Module):
             )
         return EncodedViews(levels, mask, lengths)
 
-    def _embed(self, name: str, vectors: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    def _embed(self, name: str, vectors: Tensor, mask: Tensor, noisy: bool) -> tuple[Tensor, Tensor]:
         """One view's tokens and mask, led by a [CLS] that is the mean of the real tokens."""
-        if self.training and self.view_noise:
+        if self.training and noisy and self.view_noise:
             vectors = spoil(vectors, self.view_noise)
         tokens = self.projections[name](vectors)
         if is_retrieved(name):

@@ -36,8 +36,10 @@ class HAAVModel(CaptionerModel):
         self.contrast = MomentumContrast(config) if config.contrastive_weight else None
         self.post_init()
 
-    def encode(self, views: Features, image_ids: Sequence[str] | None, scored: bool) -> EncodedImages:
-        encoded = self.view_encoder(views)
+    def encode(
+        self, views: Features, image_ids: Sequence[str] | None, scored: bool, regularize: bool = True
+    ) -> EncodedImages:
+        encoded = self.view_encoder(views, regularize)
         loss = None
         # The momentum copy has no adapter to follow one with.
         if scored and self.contrast is not None and not getattr(self, "has_adapter", False):

@@ -25,6 +25,8 @@ class XmodalCtxModel(CaptionerModel):
         self.decoder = self.make_decoder(MeshedLayer)
         self.post_init()
 
-    def encode(self, views: Features, image_ids: Sequence[str] | None, scored: bool) -> EncodedImages:
+    def encode(
+        self, views: Features, image_ids: Sequence[str] | None, scored: bool, regularize: bool = True
+    ) -> EncodedImages:
         levels, mask = self.view_encoder(views)
         return EncodedImages(levels, mask, {"all": mask.shape[1]})
