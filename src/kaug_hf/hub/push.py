@@ -94,7 +94,7 @@ def push_folder(
         lines += [f"  {CARD_FILE} (the card)", *(f"  {name} is removed" for name in stale)]
         audience = "private" if repo.private else "PUBLIC"
         print(f"Uploading to the {audience} repository {repo_id}:", *lines, sep="\n", file=sys.stderr)
-        operations = [
+        operations: list[Any] = [
             *(CommitOperationAdd(name, folder / name) for name in files),
             CommitOperationAdd(CARD_FILE, card.encode()),
             *map(CommitOperationDelete, stale),

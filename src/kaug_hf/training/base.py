@@ -145,7 +145,7 @@ class Trainer(transformers.Trainer):
     def _scores(self) -> dict[str, float]:
         """The validation scores of the weights as they are now."""
         now = (one for one in reversed(self.state.log_history) if one["step"] == self.state.global_step)
-        record = next((one for one in now if "eval_runtime" in one), {})
+        record: dict[str, Any] = next((one for one in now if "eval_runtime" in one), {})
         return {
             name.removeprefix("eval_"): value
             for name, value in record.items()
@@ -225,9 +225,10 @@ def best_evaluation(log_history: list[dict[str, Any]], metric: str | None) -> di
 
 @contextmanager
 def _naming_failure(folder: Path, *others: type[Exception]) -> Iterator[None]:
+    failures: tuple[type[Exception], ...] = (OSError, SafetensorError, *others)
     try:
         yield
-    except (OSError, SafetensorError, *others) as error:
+    except failures as error:
         raise InputError(
             f"cannot write to {folder} ({first_line(error)}); make room, then repeat the command to resume"
         ) from error
@@ -249,7 +250,7 @@ def _link_frozen(frozen: Path, folder: Path) -> None:
         os.link(frozen, folder / FROZEN_WEIGHTS)
     except OSError:  # exFAT and mounted buckets have no links
         shutil.copyfile(frozen, folder / FROZEN_WEIGHTS)
-    files = {}
+    files: dict[str, str] = {}
     for file in (FROZEN_WEIGHTS, SAFE_WEIGHTS_NAME):
         with safe_open(folder / file, "pt") as tensors:
             files |= dict.fromkeys(tensors.keys(), file)
