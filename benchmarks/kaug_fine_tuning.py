@@ -78,7 +78,7 @@ def answers(
     prompts: Sequence[str],
     **options: Any,
 ) -> list[str]:
-    """Greedy answers, kept under `name`. With knowledge `wrong`, each hint comes from the next photo."""
+    """The answers, kept under `name`. With knowledge `wrong`, each hint comes from the next photo."""
     if (saved := work / f"{name}.json").exists():
         return json.loads(saved.read_text())
     model, processor = kaug_hf.load(model_name, "none" if knowledge == "none" else "own")
@@ -161,12 +161,14 @@ def captions(flickr8k: Path, work: Path, photos: int = 200, dev: int = 1000) -> 
     paths = [Path(row["image"]["path"]) for row in rows]
     references = [list(map(tokenize, row["captions"])) for row in rows]
     results: dict[str, np.ndarray] = {}
-    for name, model, knowledge in (
-        ("training-free", None, "own"),
-        ("trained", work / "trained", "own"),
-        ("host", None, "none"),
+    for name, model, knowledge, beams in (
+        ("host", None, "none", 1),
+        ("training-free", None, "own", 1),
+        ("trained-greedy", work / "trained", "own", 1),
+        ("trained", work / "trained", "own", 3),
+        ("host-with-beams", None, "none", 3),
     ):
-        texts = answers(work, name, model, knowledge, paths, [""] * len(paths))
+        texts = answers(work, name, model, knowledge, paths, [""] * len(paths), num_beams=beams)
         report(name, cider_d(list(map(tokenize, texts)), references), results, paths)
 
 

@@ -228,6 +228,7 @@ def test_one_command_teaches_captions_and_encodes_each_photo_once(
     assert status == 0, errors
     assert len(encoded) == 5
     model, processor = kaug_hf.load(tmp_path / "out", dtype=torch.float32)
+    assert model.generation_config.num_beams == 3
     model.generation_config.max_new_tokens = 20
     captioner = tf.pipeline("image-to-text", model=model, processor=processor)
     assert captioner(str(folder / "0.png")) == [{"generated_text": "red. big"}]

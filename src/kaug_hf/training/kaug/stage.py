@@ -36,11 +36,13 @@ class Options:
         group_size: The most conversations about one photo in an example. They share the photo's reading.
         max_length: Longer conversations lose their end. The hint comes on top.
         connector_learning_rate: With one, the layers after the vision tower are trained too.
+        caption_beams: A model that learns captions decodes with at least this many beams.
     """
 
     group_size: int = 5
     max_length: int = 2048
     connector_learning_rate: float | None = None
+    caption_beams: int = 3
 
 
 class KAugStage:
@@ -89,6 +91,8 @@ class KAugStage:
             # Captions will be as these are: with no opening words, and left whole if they are not sentences.
             processor.caption_lead = ""
             processor.short_captions = mean(as_sentence(text) == text for text in captions) > 0.5
+            decoding = model.generation_config
+            decoding.num_beams = max(decoding.num_beams or 1, self.options.caption_beams)
         if not validation:
             args.eval_strategy, args.eval_on_start = "no", False
         own = own_entries(train + validation, model.knowledge) if model.knowledge else {}
