@@ -37,8 +37,9 @@ class Answerer:
         self.options: dict[str, Any] = {"do_sample": False} | (
             {"max_new_tokens": new_tokens} if new_tokens else {}
         )
-        if self.is_kaug:
+        if self.is_kaug and new_tokens:  # a benchmark's protocol; `captions` has none
             self.options["num_beams"] = 1
+        self.beams = self.options.get("num_beams") or model.generation_config.num_beams or 1
         self.files = FeatureFiles(features) if features else None
         if self.files:
             if self.is_kaug:
@@ -65,12 +66,11 @@ class Answerer:
         fingerprint = hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode())
         for weight in self.model.state_dict().values():
             fingerprint.update(digest(weight.flatten()[:: weight.numel() // _SAMPLES | 1]))
-        beams = self.options.get("num_beams") or self.model.generation_config.num_beams or 1
         return {
             "model_fingerprint": fingerprint.hexdigest()[:16],
             "dtype": str(self.model.dtype).removeprefix("torch."),
             "store": " + ".join(_describe_store(one) for one in self.members if one.knowledge) or None,
-            "decoding": f"{beams} beams" if beams > 1 else "greedy",
+            "decoding": f"{self.beams} beams" if self.beams > 1 else "greedy",
             "max_new_tokens": self.options.get("max_new_tokens"),
         }
 
@@ -114,7 +114,8 @@ class Answerer:
             inputs["features"] = {
                 name: view for name, view in views.items() if name.endswith(("_ids", "nodes"))
             }
-        if self.is_kaug and not hosts.language_model(self.model.host).config.is_encoder_decoder:
+        is_greedy_kaug = self.is_kaug and self.beams == 1
+        if is_greedy_kaug and not hosts.language_model(self.model.host).config.is_encoder_decoder:
             options |= {
                 "custom_generate": decode_live_rows,
                 "use_cache": True,
