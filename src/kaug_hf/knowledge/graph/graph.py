@@ -117,6 +117,7 @@ class ConceptGraph:
         names = read_json(fetch(source, _NAMES, "graph", **options))
         check_format(names.pop("format_version", None), GRAPH_FORMAT, f"the graph of {source}")
         try:
-            return cls(**names | load_file(fetch(source, _TENSORS, "graph", **options)))
+            names |= load_file(fetch(source, _TENSORS, "graph", **options))
+            return cls(**names)
         except (SafetensorError, TypeError) as error:
             raise InputError(f"the graph of {source} is damaged; copy or download it again") from error
