@@ -22,7 +22,7 @@ STYLES = {
     "xmodal_ctx": {},
     "xmodal_ctx paper-style": PAPER_STYLE,
     "clmiu": {},
-    "clmiu patches": {"views": {"patches": {}}, "graph_layers": [1, 2]},
+    "clmiu patches": {"views": {"patches": {}}, "graph_layers": [1, 2], "image_std": [0.1] * 3},
     "clmiu post-norm, added concepts": {
         "norm_first": False,
         "graph_injection": "addition",
