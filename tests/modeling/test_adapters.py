@@ -134,7 +134,7 @@ def test_each_word_of_a_hint_has_a_token_before_it_and_both_are_scaled_by_its_sc
     inputs = processor(tiny.photo(0), "Hi?", return_tensors="pt")
     (hint,) = model.retrieve(**inputs)
     woven = []
-    model.knowledge_tokens.register_forward_hook(lambda *given: woven.extend(given[2]))
+    model.knowledge_tokens.register_forward_hook(lambda *given: woven.append(given[2]))
     model(**inputs)
     expected = list(model.get_input_embeddings()(torch.tensor(hint.token_ids)))
     for entry in reversed(hint.entries):  # the tiny tokenizer has one token for each letter

@@ -50,6 +50,6 @@ def test_the_command_takes_several_models(kaug, folders, kaug_checkpoint, tmp_pa
     )
     assert (status, json.loads(out)["image"]) == (0, str(photo))
     assert (
-        "only HAAV and Xmodal-Ctx"
+        "only HAAV, Xmodal-Ctx and CLMIU"
         in kaug("caption", photo, "--model", folders[0], "--model", kaug_checkpoint)[2]
     )

@@ -241,10 +241,9 @@ def test_the_stock_trainer_script_trains(siglip, photos, tmp_path, capsys):
 
 @pytest.mark.parametrize("name", preset_names("training"))
 def test_every_recipe_loads(name, tmp_path, trained):
-    refines = "self_critical" in load_preset("training", name) and "model" not in load_preset(
-        "training", name
-    )
-    recipe = resolve_recipe(name, str(trained[0]) if refines else None, None, {})
+    named = load_preset("training", name)
+    model = str(trained[0]) if "self_critical" in named else "kaug" if "lora" in named else None
+    recipe = resolve_recipe(name, model, None, {})
     assert recipe.training_arguments(tmp_path, 6000).max_steps > 0
 
 
