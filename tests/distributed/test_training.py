@@ -14,12 +14,15 @@ from safetensors.torch import load_file
 
 import kaug_hf
 from kaug_hf.inference.generation import prepare, write_texts
+from kaug_hf.training.presets import load_preset
 from kaug_hf.training.run import train
 
 pytestmark = pytest.mark.distributed
 
 WORKER = Path(launch.__file__).with_name("training_worker.py")
-ENGINES = {"ddp": None, "zero2": "zero2", "zero3": "zero3"}
+ZERO3 = load_preset("training/deepspeed", "zero3")
+ZERO3["zero_optimization"]["stage3_param_persistence_threshold"] = 0  # or tiny weights would all stay whole
+ENGINES = {"ddp": None, "zero2": "zero2", "zero3": ZERO3}
 # With dropout off, these must match one process.
 STEADY = ["haav", "xmodal_ctx", "clmiu", "kaug", "lora"]
 RESUMED = [*STEADY, "noisy"]
