@@ -1,7 +1,5 @@
 """Running a model so as to explain it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +14,7 @@ from kaug_hf.explain.words import probabilities, word_spans
 from kaug_hf.inference.generation import as_texts, check_answers_questions, prepare, write_ids, write_texts
 from kaug_hf.inference.loading import OWN, load
 from kaug_hf.knowledge.store import KnowledgeStore
-from kaug_hf.modeling.base import KnowledgeModel
+from kaug_hf.modeling.base import KnowledgeModel, observed
 from kaug_hf.modeling.captioner.config import is_retrieved
 
 
@@ -51,7 +49,7 @@ def explain(
     photo = processor.open_image(image)
     inputs = prepare(processor, [photo], [question] if question else None).to(model.device)
     store = model.knowledge if knowledge == OWN else None if knowledge == "none" else knowledge
-    with _knowing(model, store):
+    with observed(model), model.knowing(store):
         sequences, _ = write_ids(model, inputs, **generate_kwargs)
         text, ids = as_texts(processor, inputs, sequences)[0][0], sequences[0, 0].clone()
         # An encoder-decoder's ids begin with a token that it was given.
@@ -62,18 +60,8 @@ def explain(
         found = Explanation(shown, name, model.config.model_type, question, text, words)
         FAMILIES[found.family](found, Run(model, processor, photo, inputs, ids, spans))
     if store is not None and not all(map(is_retrieved, getattr(model.config, "views", ["image"]))):
-        with _knowing(model, None):
+        with observed(model), model.knowing(None):
             found.text_without = write_texts(model, processor, inputs, **generate_kwargs)[0][0]
             for word, chance in zip(words, probabilities(model, inputs, written, spans), strict=True):
                 word.probability_without = chance
     return found
-
-
-@contextmanager
-def _knowing(model: Any, store: Any) -> Iterator[None]:
-    own, training = model.knowledge, model.training
-    try:
-        model.eval().set_knowledge(store)
-        yield
-    finally:
-        model.train(training).set_knowledge(own)

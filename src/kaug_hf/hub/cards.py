@@ -1,18 +1,17 @@
 """Cards for Hub repositories, written from the files that are pushed."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import CardData, ModelCard
 from jinja2 import Environment, PackageLoader
 
+from kaug_hf.data.layouts import HUB_ID
 from kaug_hf.hub.files import read_json
 from kaug_hf.hub.record import read_record
 
 CARD_FILE = "README.md"
 _START, _END = "<!-- Written by kaug_hf. Each push replaces this part. -->", "<!-- End of kaug_hf's part. -->"
-HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _METRICS = {"cider": "CIDEr", "rouge_l": "ROUGE-L", **{f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)}}
 
 

@@ -2,12 +2,12 @@
 
 import json
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 from transformers.utils import cached_file
 
+from kaug_hf.data.layouts import HUB_ID
 from kaug_hf.data.limits import Nesting
 from kaug_hf.errors import InputError
 
@@ -135,7 +135,7 @@ def check_followable(name: str | Path) -> None:
     # open_clip's names have a prefix, and may end in the path of a weights file.
     place = name.removeprefix("hf-hub:").removeprefix("open_clip:")
     is_weights = name.startswith("open_clip:") and Path(place.partition("/")[2]).is_file()
-    if is_weights or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", place):
+    if is_weights or not HUB_ID.fullmatch(place):
         raise InputError(
             f"a download names {name}, a path on this machine, as its encoder or base model; "
             "if you trust it, save it with `hf download --local-dir` and give that folder"

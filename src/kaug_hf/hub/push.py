@@ -12,8 +12,9 @@ import httpx2
 from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, HfApi
 from tqdm.auto import tqdm
 
+from kaug_hf.data.layouts import HUB_ID
 from kaug_hf.errors import InputError, first_line
-from kaug_hf.hub.cards import CARD_FILE, HUB_ID, write_card
+from kaug_hf.hub.cards import CARD_FILE, write_card
 from kaug_hf.hub.files import fetch, read_json
 from kaug_hf.hub.record import RECORD_FILE
 
@@ -35,12 +36,16 @@ class Pushable:
         saving = {key: options.pop(key) for key in ("max_shard_size",) if key in options}
         with tempfile.TemporaryDirectory() as folder:
             self.save_pretrained(folder, **saving)  # type: ignore[attr-defined]
-            if source := getattr(
-                getattr(self, "model", self), "name_or_path", None
-            ):  # a pipeline has a model
+            model = getattr(self, "model", self)  # a pipeline has one
+            if source := getattr(model, "name_or_path", None):
                 with suppress(InputError):  # only a trained model has a record
                     shutil.copy(fetch(source, RECORD_FILE, "model"), folder)
             return push_folder(Path(folder), repo_id, private=private, token=token, **options)
+
+    def _push_saved(self, folder: str | Path, kwargs: dict[str, Any]) -> None:
+        """For `save_pretrained(push_to_hub=True)`. The stock upload is public, and passes over the store."""
+        options = {key: kwargs[key] for key in ("private", "token", "commit_message") if key in kwargs}
+        self.push_to_hub(kwargs.get("repo_id", Path(folder).name), **options)
 
 
 def push_folder(

@@ -65,9 +65,8 @@ class ShimProcessor(InstalledCode, Pushable, ProcessorMixin):
 
     def save_pretrained(self, save_directory: str | Path, push_to_hub: bool = False, **kwargs: Any) -> Any:
         saved = super().save_pretrained(save_directory, **kwargs)
-        if push_to_hub:  # the stock upload would make the model's repository a public one
-            options = {key: kwargs[key] for key in ("private", "token", "commit_message") if key in kwargs}
-            self.push_to_hub(kwargs.get("repo_id", Path(save_directory).name), **options)
+        if push_to_hub:
+            self._push_saved(save_directory, kwargs)
         return saved
 
     def to_json_file(self, json_file_path: str | Path) -> None:

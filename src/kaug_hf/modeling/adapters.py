@@ -107,14 +107,19 @@ class Adaptable(PreTrainedModel):
         self.config.adapter = self.origin = None
         return self
 
-    def _adapter_keys(self) -> set[str]:
+    def adapter_keys(self) -> set[str]:
         whole = tuple(f"{name}." for name in self.config.adapter["modules"])
         return {name for name in self.state_dict() if _LORA in name or name.startswith(whole)}
+
+    def refuse_base(self, folder: Path) -> None:
+        """An adapter that is saved over its base could never be loaded."""
+        if self.has_adapter and folder.resolve() == Path(self.config.adapter["base"]):
+            raise InputError(f"{folder} holds the adapter's base; save the adapter in another folder")
 
     def save_adapter(self, folder: Path, weights: Mapping[str, torch.Tensor]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         partial = folder / f".{ADAPTER_SAFE_WEIGHTS_NAME}.tmp"
-        tensors = {name: weights[name].detach().cpu().contiguous() for name in self._adapter_keys()}
+        tensors = {name: weights[name].detach().cpu().contiguous() for name in self.adapter_keys()}
         try:
             save_file(tensors, partial, {"format": "pt"})
             partial.replace(folder / ADAPTER_SAFE_WEIGHTS_NAME)
@@ -131,7 +136,7 @@ class Adaptable(PreTrainedModel):
         if not hasattr(self, "peft_config"):
             layers = {name.partition(_LORA)[0] for name in weights if _LORA in name}
             self._attach(self.config.adapter, sorted(layers))
-        if odd := self._adapter_keys() ^ set(weights):
+        if odd := self.adapter_keys() ^ set(weights):
             raise InputError(f"adapter {source} and its base disagree about {min(odd)}; train it again")
         self.load_state_dict(weights, strict=False)
 

@@ -2,10 +2,12 @@
 
 import logging
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import GenerationConfig, PreTrainedConfig
 from transformers.configuration_utils import SubConfigSpec
 
@@ -69,6 +71,16 @@ class KnowledgeModel(InstalledCode, Pushable, Adaptable):
             store.check_encoder(self.retriever.config.encoder)
         self.knowledge = store
         self.config.has_knowledge = store is not None
+
+    @contextmanager
+    def knowing(self, store: KnowledgeStore | str | Path | None) -> Iterator[None]:
+        """`set_knowledge`, until the block ends."""
+        own = self.knowledge
+        self.set_knowledge(store)
+        try:
+            yield
+        finally:
+            self.set_knowledge(own)
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
@@ -136,8 +148,7 @@ class KnowledgeModel(InstalledCode, Pushable, Adaptable):
             raise InputError(
                 f"{empty[0]} is empty, as ZeRO-3 leaves weights; call trainer.save_model in every process"
             )
-        if self.has_adapter and folder.resolve() == Path(self.config.adapter["base"]):
-            raise InputError(f"{folder} holds the adapter's base; save the adapter in another folder")
+        self.refuse_base(folder)
         self.config.has_knowledge = self.knowledge is not None
         if is_main_process:
             self.save_extras(folder)
@@ -146,7 +157,17 @@ class KnowledgeModel(InstalledCode, Pushable, Adaptable):
                 super().save_pretrained(save_directory, is_main_process, state_dict, **kwargs)
         elif is_main_process:
             self.save_adapter(folder, weights)
-        # The stock upload would pass over the store, which was written before it looked.
         if push_to_hub and is_main_process:
-            options = {key: kwargs[key] for key in ("private", "token", "commit_message") if key in kwargs}
-            self.push_to_hub(kwargs.get("repo_id", folder.name), **options)
+            self._push_saved(folder, kwargs)
+
+
+@contextmanager
+def observed(model: torch.nn.Module) -> Iterator[None]:
+    """No gradients and no dropout, even in the middle of training."""
+    was_training = model.training
+    try:
+        model.eval()
+        with torch.no_grad():
+            yield
+    finally:
+        model.train(was_training)

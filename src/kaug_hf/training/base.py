@@ -1,30 +1,22 @@
 """The `Trainer` under every family: saves that survive a kill, in one process or many."""
 
-import json
-import os
-import shutil
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from transformers.integrations.deepspeed import deepspeed_load_checkpoint
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
-from transformers.utils import CONFIG_NAME, SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
+from transformers.utils import SAFE_WEIGHTS_NAME
 
 from kaug_hf import distributed
-from kaug_hf.errors import InputError, first_line
-from kaug_hf.hub.files import read_json
+from kaug_hf.errors import InputError
 from kaug_hf.hub.push import push_folder
 from kaug_hf.hub.record import write_record
-from kaug_hf.training.output import move_into
+from kaug_hf.training.output import FROZEN_WEIGHTS, link_frozen, naming_failure, staged
 
-FROZEN_WEIGHTS = "frozen.safetensors"
 _ONE_FILE = "1000GB"
 
 
@@ -41,24 +33,16 @@ class Trainer(transformers.Trainer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         distributed.join(self.args.use_cpu)
-        self._refuse_base(Path(self.args.output_dir))
+        self.model.refuse_base(Path(self.args.output_dir))
         self.provenance: dict[str, Any] = {}
         self._frozen_file: Path | None = None
         self._unrounded: dict[str, torch.Tensor] = {}
-
-    @property
-    def _is_adapter(self) -> bool:
-        return getattr(self.model, "has_adapter", False)
 
     @property
     def _frozen(self) -> set[str]:
         """Buffers may change, so none is among these."""
         weights = self.model.named_parameters(remove_duplicate=False)
         return {name for name, weight in weights if not weight.requires_grad}
-
-    def _refuse_base(self, folder: Path) -> None:
-        if self._is_adapter and folder.resolve() == Path(self.model.config.adapter["base"]):
-            raise InputError(f"{folder} holds the adapter's base; choose another output folder")
 
     def compute_loss(self, *args: Any, **kwargs: Any) -> Any:
         result = super().compute_loss(*args, **kwargs)
@@ -93,16 +77,16 @@ class Trainer(transformers.Trainer):
         """Every process must call this. A failed save leaves the folder's last model loadable."""
         folder = Path(output_dir or self.args.output_dir)
         is_step = folder.name == f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}"
-        is_adapter, frozen = self._is_adapter, self._frozen
-        self._refuse_base(folder)
-        if is_step and not is_adapter and frozen and self._frozen_file is None:
-            self._frozen_file = self._save_frozen(self._weights(frozen.__contains__))
-        if is_adapter:  # it may carry a module that an earlier run trained
-            kept = tuple(f"{name}." for name in self.model.config.adapter["modules"])
-            frozen = {name for name in frozen if not name.startswith(kept)}
-        weights = self._weights(lambda name: not (is_step or is_adapter) or name not in frozen)
+        self.model.refuse_base(folder)
+        names = set(self.model.state_dict())
+        if self.model.has_adapter:
+            names = self.model.adapter_keys()
+        elif is_step and (frozen := self._frozen):
+            self._frozen_file = self._frozen_file or self._save_frozen(self._weights(frozen))
+            names -= frozen
+        weights = self._weights(names)
         if self.args.should_save:
-            with _staged(folder) as staging:
+            with staged(folder) as staging:
                 self.model.save_pretrained(
                     staging, state_dict=weights, **{"max_shard_size": _ONE_FILE} if is_step else {}
                 )
@@ -112,15 +96,15 @@ class Trainer(transformers.Trainer):
                     write_record(
                         staging, {**self.provenance, "steps": self.state.global_step}, self._scores()
                     )
-                elif self._frozen_file and not is_adapter:
-                    _link_frozen(self._frozen_file, staging)
+                elif self._frozen_file and not self.model.has_adapter:
+                    link_frozen(self._frozen_file, staging)
         distributed.wait()
         if self.args.push_to_hub and not _internal_call:
             self.push_to_hub()
 
-    def _weights(self, wanted: Callable[[str], bool]) -> dict[str, torch.Tensor]:
+    def _weights(self, wanted: set[str]) -> dict[str, torch.Tensor]:
         gathered: dict[int, torch.Tensor] = {}  # by identity, so that tied weights stay tied
-        named = {name: one for name, one in self.model.state_dict(keep_vars=True).items() if wanted(name)}
+        named = {name: one for name, one in self.model.state_dict(keep_vars=True).items() if name in wanted}
         for name, weight in named.items():
             if name in self._unrounded:
                 gathered[id(weight)] = self._unrounded[name]
@@ -137,7 +121,7 @@ class Trainer(transformers.Trainer):
     def _save_frozen(self, weights: dict[str, torch.Tensor]) -> Path:
         file = Path(self.args.output_dir, "_frozen", FROZEN_WEIGHTS)
         if self.args.should_save:
-            with _staged(file.parent) as staging, tempfile.TemporaryDirectory(dir=staging) as whole:
+            with staged(file.parent) as staging, tempfile.TemporaryDirectory(dir=staging) as whole:
                 self.model.save_pretrained(whole, state_dict=weights, max_shard_size=_ONE_FILE)
                 Path(whole, SAFE_WEIGHTS_NAME).rename(staging / FROZEN_WEIGHTS)
         return file
@@ -153,7 +137,7 @@ class Trainer(transformers.Trainer):
         }
 
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
-        with _naming_failure(Path(output_dir), RuntimeError):  # what torch.save raises on a full disk
+        with naming_failure(Path(output_dir), RuntimeError):  # what torch.save raises on a full disk
             if not self.is_deepspeed_enabled:
                 return super()._save_optimizer_and_scheduler(output_dir)
             self.model_wrapped.save_checkpoint(output_dir, exclude_frozen_parameters=True)
@@ -163,12 +147,12 @@ class Trainer(transformers.Trainer):
                 )
 
     def _save_rng_state(self, output_dir: str) -> None:
-        with _naming_failure(Path(output_dir), RuntimeError):
+        with naming_failure(Path(output_dir), RuntimeError):
             super()._save_rng_state(output_dir)
         distributed.wait()  # the state file, which marks a checkpoint whole, is written next
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        if self._is_adapter:
+        if self.model.has_adapter:
             self.model.load_trained(resume_from_checkpoint)
         else:  # what it lacks is frozen, or tied
             self.model.load_state_dict(
@@ -178,9 +162,9 @@ class Trainer(transformers.Trainer):
     def _prepare_for_training(
         self, max_steps: int, train_dataloader: Any, resume_from_checkpoint: str | None
     ) -> Any:
-        if self.is_deepspeed_enabled and not self._is_adapter:
+        if self.is_deepspeed_enabled and not self.model.has_adapter:
             # DeepSpeed will round them, and a later stage would then have to encode every photo again.
-            self._unrounded = self._weights(self._frozen.__contains__)
+            self._unrounded = self._weights(self._frozen)
         # The stock method insists on finding the frozen weights in DeepSpeed's files.
         stock = None if self.is_deepspeed_enabled else resume_from_checkpoint
         prepared = super()._prepare_for_training(max_steps, train_dataloader, stock)
@@ -221,42 +205,3 @@ def best_evaluation(log_history: list[dict[str, Any]], metric: str | None) -> di
     """The record with the highest validation score. On a tie, longer training wins."""
     scored = [record for record in log_history if f"eval_{metric}" in record]
     return max(scored, key=lambda record: (record[f"eval_{metric}"], record["step"]), default=None)
-
-
-@contextmanager
-def _naming_failure(folder: Path, *others: type[Exception]) -> Iterator[None]:
-    failures: tuple[type[Exception], ...] = (OSError, SafetensorError, *others)
-    try:
-        yield
-    except failures as error:
-        raise InputError(
-            f"cannot write to {folder} ({first_line(error)}); make room, then repeat the command to resume"
-        ) from error
-
-
-@contextmanager
-def _staged(folder: Path) -> Iterator[Path]:
-    """A scratch folder whose files move into `folder` once they are all written."""
-    with _naming_failure(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".saving-") as staging:
-            yield Path(staging)
-            move_into(Path(staging), folder)
-
-
-def _link_frozen(frozen: Path, folder: Path) -> None:
-    """Make a step checkpoint load like any other, with a hard link in place of a copy of what is frozen."""
-    try:
-        os.link(frozen, folder / FROZEN_WEIGHTS)
-    except OSError:  # exFAT and mounted buckets have no links
-        shutil.copyfile(frozen, folder / FROZEN_WEIGHTS)
-    files: dict[str, str] = {}
-    for file in (FROZEN_WEIGHTS, SAFE_WEIGHTS_NAME):
-        with safe_open(folder / file, "pt") as tensors:
-            files |= dict.fromkeys(tensors.keys(), file)
-    config = read_json(folder / CONFIG_NAME) | {"transformers_weights": SAFE_WEIGHTS_INDEX_NAME}
-    for name, content in (
-        (SAFE_WEIGHTS_INDEX_NAME, {"metadata": {}, "weight_map": files}),
-        (CONFIG_NAME, config),
-    ):
-        (folder / name).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")

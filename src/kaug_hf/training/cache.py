@@ -6,9 +6,6 @@ they are read and then closed, so memory does not grow with the dataset.
 """
 
 import copy
-import hashlib
-import io
-import json
 import os
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,6 +20,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from kaug_hf import distributed
+from kaug_hf.data.digests import content_digest, settings_digest
 from kaug_hf.data.skipped import Skipped
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.retriever import Retriever
@@ -47,19 +45,12 @@ _IMAGES_PER_SEARCH = 256
 
 
 def fingerprint(settings: Any, tensors: Iterable[Tensor] = ()) -> str:
-    digest = hashlib.sha256(json.dumps([_FORMAT, settings], sort_keys=True).encode())
-    for tensor in tensors:
-        digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()[:32]
+    return settings_digest([_FORMAT, settings], tensors)[:32]
 
 
-def file_digest(image: Mapping[str, Any]) -> str:
+def file_digest(source: str | Path | Mapping[str, Any]) -> str:
     """A hash of a file's bytes: its name and date may stay the same when it changes."""
-    try:
-        with io.BytesIO(image["bytes"]) if image.get("bytes") else Path(image["path"]).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
-    except OSError:
-        return "unreadable"  # opening it will say why
+    return (content_digest(source) or "unreadable")[:32]
 
 
 def photo_digests(keys: Sequence[Key], read: Callable[[Key], Mapping[str, Any]]) -> dict[Key, str]:
@@ -67,6 +58,10 @@ def photo_digests(keys: Sequence[Key], read: Callable[[Key], Mapping[str, Any]])
     mine = {key: file_digest(read(key)) for key in distributed.share(keys)}
     digests = ChainMap(*distributed.gather(mine))
     return {key: digests[key] for key in keys}
+
+
+def split_digests(split: Any) -> list[str]:
+    return list(photo_digests(range(len(split)), lambda row: split[row]["image"]).values())
 
 
 def encode_photos(

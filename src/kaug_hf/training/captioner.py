@@ -14,11 +14,12 @@ from kaug_hf.data.captions import load_captions
 from kaug_hf.errors import InputError
 from kaug_hf.hub.files import read_config
 from kaug_hf.knowledge.encoders import canonical_name
+from kaug_hf.knowledge.graph.build import graph_files
 from kaug_hf.modeling.captioner.model import CaptionerModel
 from kaug_hf.modeling.clmiu import CLMIUModel
 from kaug_hf.training import prepare
-from kaug_hf.training.cache import FeatureCache, file_digest, fingerprint, photo_digests
-from kaug_hf.training.concept_graph import cached_graph, graph_digests
+from kaug_hf.training.cache import FeatureCache, file_digest, fingerprint, split_digests
+from kaug_hf.training.concept_graph import cached_graph
 from kaug_hf.training.data import CachedCaptions, CaptionCollator, unlabelled_split
 from kaug_hf.training.presets import load_preset
 from kaug_hf.training.recipe import Recipe
@@ -46,8 +47,8 @@ class CaptionerStage:
             raise InputError("a checkpoint keeps its own graph; leave out --graph")
         if sources.graph and (plan.family != "clmiu" or self.settings.get("graph_layers") == []):
             logger.warning("This model reads no concept graph, so --graph is unused")
-        self.graph = graph_digests(sources.graph)
-        self.digests = {name: _digests(self.splits[name]) for name in ("train", "validation")}
+        self.edges = [file_digest(file) for file in graph_files(sources.graph)]
+        self.digests = {name: split_digests(self.splits[name]) for name in ("train", "validation")}
 
     def __len__(self) -> int:
         return len(self.splits["train"])
@@ -58,14 +59,14 @@ class CaptionerStage:
         texts = [fingerprint([row["image_id"], row["captions"]]) for row in rows]
         return {
             "model": canonical_name(plan.model) if plan.continues else self.settings,
-            "starting weights": plan.continues and file_digest({"path": Path(plan.model, SAFE_WEIGHTS_NAME)}),
+            "starting weights": plan.continues and file_digest(Path(plan.model, SAFE_WEIGHTS_NAME)),
             "dataset": fingerprint([self.digests, texts]),
             "store_size": plan.store_size,
             "consensus": plan.consensus,
             "store_keys": plan.store_keys,
             "self_critical": plan.self_critical,
             "settings": plan.settings,
-            "edges": self.graph or None,
+            "edges": self.edges or None,
             "features": sources.features and [path.name for path in sources.features.paths],
             "unlabelled": sources.unlabelled and Path(sources.unlabelled).name,
         }
@@ -115,9 +116,8 @@ class CaptionerStage:
         longest = max(
             prepare.longest_caption(processor, splits["train"]), model.generation_config.max_new_tokens or 0
         )
-        if unknown := model.generation_config.update(**{"max_new_tokens": longest, **plan.generation}):
-            raise InputError(f"`generate` has no option {min(unknown)}; correct the recipe")
-
+        model.generation_config.max_new_tokens = longest
+        plan.set_generation(model)
         try:
             copy.deepcopy(model.generation_config).update(**plan.self_critical or {})
         except ValueError as error:
@@ -140,7 +140,7 @@ class CaptionerStage:
             raise InputError("CIDEr needs at least 2 readable validation photos; add more")
         if isinstance(model, CLMIUModel) and model.config.graph_layers and not plan.continues:
             captions, size = list(prepare.all_captions(examples.rows)), model.config.graph_size
-            graph = cached_graph(captions, sources.graph, size, plan.options, sources.cache_dir / "graphs")
+            graph = cached_graph(captions, sources, self.edges, size, plan.options)
             model.set_graph(graph)
             if graph.entries and not sources.knowledge:
                 prepare.add_to_store(model, examples, graph.store_entries(), sources.cache_dir / "texts")
@@ -157,17 +157,13 @@ class CaptionerStage:
         if not plan.continues and model.config.standardize_features:
             model.fit_features(examples.sample())
         if sources.unlabelled:
-            held_out = _digests(splits.get("test", ()))
+            held_out = split_digests(splits.get("test", ()))
             split, its_digests = unlabelled_split(
                 sources.unlabelled, {*digests["train"], *digests["validation"], *held_out}
             )
             examples.unlabelled = CachedCaptions(split, cache, its_digests)
             examples.unlabelled.retrieve(cache)
         return examples, validation
-
-
-def _digests(split: Any) -> list[str]:
-    return list(photo_digests(range(len(split)), lambda row: split[row]["image"]).values())
 
 
 def _model_settings(plan: Recipe, encoder: str | None) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from kaug_hf.knowledge.entry import Entry
 from kaug_hf.modeling.captioner.features import Features
 from kaug_hf.modeling.layers.positions import IGNORE
 from kaug_hf.processors.captioner import CaptionerProcessor
-from kaug_hf.training.cache import FeatureCache, file_digest, read_ids, read_visual
+from kaug_hf.training.cache import FeatureCache, file_digest, read_ids, read_visual, split_digests
 from kaug_hf.training.consensus import consensus_weights
 
 _SAMPLE_SIZE = 512
@@ -39,7 +39,7 @@ class CachedCaptions(Dataset):
         digests: Sequence[str] | None = None,
         extra: FeatureFiles | None = None,
     ) -> None:
-        files = cache.encode(split, digests or [file_digest(row["image"]) for row in split])
+        files = cache.encode(split, digests or split_digests(split))
         if not files:
             raise InputError(
                 f"none of the {len(split)} photos in the {split.split} split can be read; replace them"
@@ -147,7 +147,7 @@ def unlabelled_split(photos: str | Path, labelled_digests: Collection[str]) -> t
     """A folder's photos as a split with no captions, and their digests, less those of the dataset itself."""
     import datasets
 
-    digests = {str(path): file_digest({"path": path}) for path in find_images(photos)}
+    digests = {str(path): file_digest(path) for path in find_images(photos)}
     paths = [path for path, digest in digests.items() if digest not in labelled_digests]
     if not paths:
         raise InputError(f"every photo in {photos} is in the dataset already; give --unlabelled other photos")

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -51,13 +52,17 @@ class Recipe:
     lora: dict[str, Any] | None = None
     options: dict[str, Any] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def continues(self) -> bool:
         return _is_checkpoint(self.model)
 
-    @property
+    @cached_property
     def family(self) -> str:
         return _family(self.model)
+
+    def set_generation(self, model: Any) -> None:
+        if unknown := model.generation_config.update(**self.generation):
+            raise InputError(f"`generate` has no option {min(unknown)}; correct the recipe")
 
     def training_arguments(self, output_dir: Path, images: int) -> TrainingArguments:
         """The arguments, with the length of the run in `max_steps`."""
@@ -79,15 +84,8 @@ class Recipe:
             args = TrainingArguments(**given, output_dir=str(output_dir), remove_unused_columns=False)
         except (TypeError, ValueError) as error:
             raise InputError(f"bad training arguments: {' '.join(str(error).split())}") from error
-        if (
-            min(
-                args.train_batch_size,
-                args.eval_batch_size,
-                args.gradient_accumulation_steps,
-                args.num_train_epochs,
-            )
-            <= 0
-        ):
+        sizes = (args.train_batch_size, args.eval_batch_size, args.gradient_accumulation_steps)
+        if min(*sizes, args.num_train_epochs) <= 0:
             raise InputError("batch sizes, gradient_accumulation_steps and num_train_epochs must be above 0")
         args._n_gpu = min(args.n_gpu, 1)  # without a launcher, DataParallel would split our lists wrongly
         if args.deepspeed:

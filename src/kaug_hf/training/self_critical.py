@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from kaug_hf.metrics import DocumentFrequencies, cider_d, tokenize
+from kaug_hf.modeling.base import observed
 from kaug_hf.modeling.layers.positions import IGNORE
 
 
@@ -52,7 +53,7 @@ def self_critical_inputs(
     }
     views = model.read_views(**{name: images[name] for name in images if name != "unlabelled"})
     captioned = {name: view[: len(batch["references"])] for name, view in views.items()}
-    with model.observed():
+    with observed(model):
         sequences = model.generate(features=captioned, **search)
         bias = model.word_bias(captioned)
     inputs = score_candidates(sequences, tokenizer, reward, batch["references"])

@@ -24,7 +24,7 @@ _CAPTION_FILES = (
     r"dataset_(coco|flickr\w+)\.json",
     r"captions(_\w+)?\.(jsonl?|[ct]sv)|captions\.txt",
 )
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_FORMATS = (*TABLE_SUFFIXES, *IMAGE_SUFFIXES, ".txt", ".parquet")
 
 
@@ -51,7 +51,7 @@ def is_hub_id(source: str) -> bool:
     """Whether a name that is not on disk looks like `owner/name`, rather than a mistyped path."""
     path = Path(source)
     return (
-        bool(_HUB_ID.fullmatch(source)) and format_of(path) not in _FILE_FORMATS and not path.parent.is_dir()
+        bool(HUB_ID.fullmatch(source)) and format_of(path) not in _FILE_FORMATS and not path.parent.is_dir()
     )
 
 

@@ -1,8 +1,7 @@
 """A captioner's public face: inputs, loss and `generate`. A family supplies `encode` and `decoder`."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -114,17 +113,6 @@ class CaptionerModel(KnowledgeModel, SharedMemoryDecoding):
     def remember(self, views: Features) -> Any:
         """What `generate` keeps of the images, as `encoder_outputs`."""
         return self.decoder.remember(*self.encode(views, None, False)[:3])
-
-    @contextmanager
-    def observed(self) -> Iterator[None]:
-        """No gradients and no dropout, even in the middle of training."""
-        was_training = self.training
-        try:
-            self.eval()
-            with torch.no_grad():
-                yield
-        finally:
-            self.train(was_training)
 
     def set_knowledge(self, store: KnowledgeStore | str | Path | None) -> None:
         """The model learnt to read embeddings centred as its first store's, so later stores follow."""

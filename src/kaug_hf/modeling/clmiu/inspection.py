@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from kaug_hf.modeling.base import observed
 from kaug_hf.modeling.clmiu import inputs
 from kaug_hf.modeling.clmiu.config import PATCHES_VIEW
 from kaug_hf.modeling.clmiu.model import CLMIUModel
@@ -36,7 +37,7 @@ class Inspection(NamedTuple):
 
 def inspect_caption(model: CLMIUModel, processor: Any, image: Any, ids: Any) -> Inspection:
     """`ids` is one row from `generate`, or any caption's token ids."""
-    with model.observed():
+    with observed(model):
         return _inspect(model, processor, image, ids)
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from kaug_hf.data.images import as_batch
 from kaug_hf.errors import InputError
+from kaug_hf.modeling.base import observed
 from kaug_hf.modeling.clmiu.model import CLMIUModel
 from kaug_hf.modeling.clmiu.pairs import unpack
 
@@ -37,7 +38,7 @@ def match_logits(model: CLMIUModel, processor: Any, images: Any, texts: str | Se
     ids, real, _ = unpack(processor(captions=texts).labels.to(model.device), len(texts), model.config)
     order = real.sum(1).argsort()  # like lengths together, for less padding
     scores = torch.empty(len(images), len(texts))
-    with model.observed():
+    with observed(model):
         for start in range(0, len(images), _IMAGES):
             inputs = processor(images[start : start + _IMAGES]).to(model.device)
             context = model.embed_views(model.read_views(**inputs))

@@ -42,7 +42,7 @@ class HAAVModel(CaptionerModel):
         encoded = self.view_encoder(views, regularize)
         loss = None
         # The momentum copy has no adapter to follow one with.
-        if scored and self.contrast is not None and not getattr(self, "has_adapter", False):
+        if scored and self.contrast is not None and not self.has_adapter:
             numbers = (
                 None if image_ids is None else torch.tensor(list(map(_number, image_ids)), device=self.device)
             )

@@ -111,8 +111,7 @@ class KAugStage:
         dtype = torch.bfloat16 if args.bf16 else torch.float16 if args.fp16 else torch.float32
         model, processor = load(self.name, self.sources.knowledge or OWN, device=args.device, dtype=dtype)
         model.config.update(self.plan.settings)
-        if unknown := model.generation_config.update(**self.plan.generation):
-            raise InputError(f"`generate` has no option {min(unknown)}; correct the recipe")
+        self.plan.set_generation(model)
         trains_connector = self.options.connector_learning_rate is not None
         if model.has_adapter:
             connector = f"host.{hosts.parts(model.host).connector}"
