@@ -37,7 +37,7 @@ def test_remote_code_survives_load_save_load(kaug_checkpoint, python, tmp_path):
 
 def test_a_newer_checkpoint_asks_for_an_upgrade(kaug_checkpoint, tmp_path):
     config = shutil.copytree(kaug_checkpoint, tmp_path / "new") / "config.json"
-    assert json.loads(config.read_text())["format_version"] == 1
+    assert json.loads(config.read_text())["format_version"] == 2
     config.write_text(json.dumps({**json.loads(config.read_text()), "format_version": 99}))
     with pytest.raises(kaug_hf.InputError, match=r"format 99.*upgrade kaug_hf"):
         kaug_hf.load(config.parent)

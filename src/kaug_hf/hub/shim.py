@@ -12,8 +12,6 @@ from kaug_hf.hub.files import check_contained, check_format, download_options
 from kaug_hf.hub.push import Pushable
 
 CHECKPOINT_FORMAT = 2
-# Format 2 added these. A checkpoint without them stays at 1, which earlier releases read.
-_SINCE_FORMAT_2 = ("adapter", "knowledge_tokens")
 _MODULE = "modeling_kaug_hf"
 
 
@@ -34,7 +32,7 @@ class InstalledCode:
 class ShimConfig(InstalledCode, PreTrainedConfig):
     """A config that saves its format version, the shim and `auto_map`."""
 
-    format_version: int = 1
+    format_version: int = CHECKPOINT_FORMAT
 
     def __post_init__(self, **kwargs: Any) -> None:
         check_format(self.format_version, CHECKPOINT_FORMAT, "the checkpoint")
@@ -51,8 +49,7 @@ class ShimConfig(InstalledCode, PreTrainedConfig):
         super().to_json_file(json_file_path, use_diff)
 
     def to_diff_dict(self) -> dict[str, Any]:
-        version = 2 if any(getattr(self, name, None) for name in _SINCE_FORMAT_2) else 1
-        return {**super().to_diff_dict(), "format_version": version}
+        return {**super().to_diff_dict(), "format_version": self.format_version}
 
 
 class ShimProcessor(InstalledCode, Pushable, ProcessorMixin):
