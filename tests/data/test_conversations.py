@@ -9,8 +9,9 @@ import pytest
 import tiny
 
 from kaug_hf import InputError
-from kaug_hf.data.conversations import Turn, load_conversations
+from kaug_hf.data.conversations import load_conversations
 from kaug_hf.data.images import open_image
+from kaug_hf.data.turns import Turn
 
 ASKED, ANSWER = "Is it a café?", "Yes, a small one."
 PARTS = [{"type": "image"}, {"type": "text", "text": ASKED}]

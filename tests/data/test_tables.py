@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kaug_hf.data.tables import as_list, read_lines, read_rows
+from kaug_hf.data.tables import as_list, read_rows
+from kaug_hf.data.text import read_lines
 from kaug_hf.errors import InputError
 
 ROWS = [{"file_name": "a.jpg", "caption": "café, 犬\u2028runs"}, {"file_name": "b.jpg", "caption": "a cat"}]

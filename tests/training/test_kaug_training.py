@@ -14,7 +14,8 @@ from safetensors.torch import load_file
 
 import kaug_hf
 from kaug_hf import Entry
-from kaug_hf.data.conversations import Conversation, Photo, Turn
+from kaug_hf.data.conversations import Conversation, Photo
+from kaug_hf.data.turns import Turn
 from kaug_hf.modeling.kaug.hint import HintWriter
 from kaug_hf.training.cache import file_digest
 from kaug_hf.training.kaug.cache import PhotoCache

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kaug_hf.data.images import SYSTEM_NAMES, image_names, walk_images
-from kaug_hf.data.layouts import has_parquet, is_hub_id, open_layout
+from kaug_hf.data.layouts import is_hub_dataset, open_layout
 from kaug_hf.data.layouts.flickr8k import is_token_file
 from kaug_hf.data.layouts.record import split_named
 from kaug_hf.data.tables import TABLE_SUFFIXES, format_of
@@ -87,9 +87,7 @@ def _is_caption_file(source: str) -> bool:
 
 def _embeds_photos(source: str) -> bool:
     path = Path(source).expanduser()
-    if path.is_dir():
-        return not any(walk_images(path)) and has_parquet(path)
-    return format_of(path) == ".parquet" if path.exists() else is_hub_id(source)
+    return not (path.is_dir() and any(walk_images(path))) and is_hub_dataset(source)
 
 
 def _is_litter(path: Path) -> bool:

@@ -1,24 +1,21 @@
-"""Stream lines and rows from text files as people save them."""
+"""Stream the rows of CSV and JSON files as people save them."""
 
 import ast
 import codecs
 import csv
-import gzip
 import json
 import re
-import unicodedata
-import zlib
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
-from typing import IO, Any
+from typing import Any
 
 import ijson
 
-from kaug_hf.data.limits import MAX_CHARACTERS, MAX_DEPTH, Nesting, check_text
+from kaug_hf.data.limits import MAX_CHARACTERS, MAX_DEPTH, Nesting
+from kaug_hf.data.text import CODE_FENCE, clean_text, open_text, read_lines
 from kaug_hf.errors import InputError
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -26,8 +23,6 @@ TABLE_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv")
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
 _MAX_TITLE_LINES = 50
-_CODE_FENCE = re.compile(r"```\w*")  # copied along with a table from a chat or a README
-_CONTROLS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\ufeff]")  # terminal colours, NULs and the like
 
 
 class Row(dict[str, Any]):
@@ -50,18 +45,6 @@ def column_name(header: str) -> str:
 def format_of(path: Path) -> str:
     """The lower-case extension, looking through `.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-def read_lines(path: str | Path) -> Iterator[tuple[int, str]]:
-    """Yield `(line number, stripped text)` for each line that is not blank."""
-    path = Path(path)
-    with open_text(path) as file:
-        for number, line in enumerate(file, 1):
-            if "\0" in line:
-                raise InputError(f"{path} is not UTF-8 text; save it as UTF-8")
-            text = line.lstrip("\ufeff").strip()  # joined files keep their byte-order marks
-            if text and not _CODE_FENCE.fullmatch(text):
-                yield number, text
 
 
 def read_rows(path: str | Path, columns: Collection[str] = ()) -> Iterator[Row]:
@@ -123,12 +106,6 @@ def read_json_items(path: Path, prefix: str) -> Iterator[Any]:
             raise InputError(f"{path}: invalid JSON ({reason}); {fix}") from error
 
 
-def clean_text(text: str, where: str = "a text") -> str:
-    """One spelling for text that looks the same: composed accents, single spaces and no control codes."""
-    check_text(text, where)
-    return " ".join(unicodedata.normalize("NFC", _CONTROLS.sub("", text)).split())
-
-
 def printable(text: str) -> str:
     """One line that a terminal shows rather than obeys."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
@@ -149,27 +126,6 @@ def as_list(cell: Any) -> list[Any]:
                 continue
     values = cell if isinstance(cell, list) else [cell]
     return [value for value in values if value not in (None, "") and value == value]  # NaN is pandas' blank
-
-
-@contextmanager
-def open_text(
-    path: Path, binary: bool = False, newline: str | None = None, errors: str = "strict"
-) -> Iterator[IO[Any]]:
-    """A UTF-8 file, gzipped or not, whose errors name the cause."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with (
-            opener(path, "rb")
-            if binary
-            else opener(path, "rt", encoding="utf-8-sig", newline=newline, errors=errors) as file
-        ):
-            yield file
-    except UnicodeDecodeError as error:
-        raise InputError(f'{path} is not UTF-8 text; save it as UTF-8 (in Excel, "CSV UTF-8")') from error
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: damaged gzip file ({error}); download it again") from error
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; check the path") from error
 
 
 def _json_row(item: Any, where: str) -> Row:
@@ -208,7 +164,7 @@ def _read_csv(path: Path, columns: Collection[str]) -> Iterator[Row]:
                 cells = [cell.lstrip("\ufeff").strip() for cell in record]
                 if not header:
                     header = _check_header(cells, where)
-                elif any(cells) and not _repeats(header, cells) and not _CODE_FENCE.fullmatch(cells[0]):
+                elif any(cells) and not _repeats(header, cells) and not CODE_FENCE.fullmatch(cells[0]):
                     if any(cells[len(header) :]):
                         raise InputError(
                             f"{where} has {len(cells)} cells but the header has {len(header)}; "

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+from kaug_hf.data.layouts import is_hub_dataset
 from kaug_hf.data.layouts.record import posix_name
-from kaug_hf.data.tables import Row, as_id, clean_text
+from kaug_hf.data.tables import Row, as_id
+from kaug_hf.data.text import clean_text
 from kaug_hf.errors import InputError
-from kaug_hf.evaluation.hub_rows import HubRow, is_hub_dataset, read_hub_rows
+from kaug_hf.evaluation.hub_rows import HubRow, read_hub_rows
 from kaug_hf.evaluation.leaks import photo_name
 from kaug_hf.inference.outputs import replace_file
 from kaug_hf.metrics.counts import Counts, Scores

@@ -7,8 +7,7 @@ from operator import getitem
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kaug_hf.data.layouts import is_hub_id
-from kaug_hf.data.layouts.hub import load_splits
+from kaug_hf.data.layouts.hub import as_image, load_splits
 from kaug_hf.data.layouts.record import posix_name, split_named
 from kaug_hf.data.tables import Row
 from kaug_hf.errors import InputError
@@ -20,32 +19,23 @@ class HubRow(NamedTuple):
     photo: Any
 
 
-def is_hub_dataset(source: str | Path) -> bool:
-    path = Path(source).expanduser()
-    if path.is_dir():
-        return any(any(path.glob(f"{depth}*.parquet")) for depth in ("", "*/"))
-    return path.suffix.lower() == ".parquet" if path.exists() else is_hub_id(str(source))
-
-
 def read_hub_rows(source: str | Path, split: str | None, default: str) -> tuple[str | None, Iterator[HubRow]]:
     """The name of one split, unless the source is a lone file, and its rows."""
-    path = Path(source).expanduser()
-    splits = load_splits(path if path.exists() else str(source))
+    splits = load_splits(source)
     wanted = split or (next(iter(splits)) if len(splits) == 1 else default)
     found = next((name for name in (wanted, split_named(wanted)) if name in splits), None)
     if found is None:
         raise InputError(
             f"{source} has no {wanted} split; leave out --split, or give one of {', '.join(splits)}"
         )
-    return None if path.is_file() else found, _rows(splits[found], f"{source}, {found}")
+    return None if Path(source).expanduser().is_file() else found, _rows(splits[found], f"{source}, {found}")
 
 
 def _rows(dataset: Any, where: str) -> Iterator[HubRow]:
     owners: dict[str, str] = {}
     for index, cells in enumerate(dataset):
         row = Row(cells, f"{where} row {index}")
-        cell = row.pop("image", None)
-        cell = cell if isinstance(cell, dict) else {"bytes" if isinstance(cell, bytes) else "path": cell}
+        cell = as_image(row.pop("image", None))
         name = posix_name(row.first(("filename", "file_name")) or cell.get("path")).rpartition("/")[2]
         if not cell.get("bytes"):
             yield HubRow(row, name, cell.get("path") or row.get("url"))

@@ -6,7 +6,7 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from kaug_hf.data.tables import clean_text
+from kaug_hf.data.text import clean_text
 from kaug_hf.errors import InputError, require
 from kaug_hf.explain.run import explain
 from kaug_hf.knowledge.build import build_store

@@ -38,12 +38,10 @@ def open_layout(source: str | Path, need_captions: bool = True) -> Layout:
             f"{path} has no captions; add a metadata.csv with file_name and caption columns, "
             "or a .txt file beside each photo, or give the path of your caption file"
         )
+    if is_hub_dataset(source):
+        return open_hub(source, need_captions)
     if path.exists():
-        if format_of(path) == ".parquet":
-            return open_hub(path, need_captions)
         return Layout(_read_file(path, "train", need_captions))
-    if is_hub_id(str(source)):
-        return open_hub(path.as_posix(), need_captions)
     raise InputError(f"{source}: no such file or folder; check the path, or give a Hub id as owner/name")
 
 
@@ -55,6 +53,15 @@ def is_hub_id(source: str) -> bool:
     )
 
 
+def is_hub_dataset(source: str | Path) -> bool:
+    """Whether `datasets` is what reads it: a Hub id, a Parquet file, or a folder of those."""
+    path = Path(source).expanduser()
+    if path.is_dir():
+        files = (file for depth in ("", "*/", "*/*/") for file in path.glob(f"{depth}*.parquet"))
+        return any(file.name != "entries.parquet" for file in files)  # a store may lie beside the photos
+    return format_of(path) == ".parquet" if path.exists() else is_hub_id(str(source))
+
+
 def find_layout(folder: Path, need_captions: bool = True) -> Layout | None:
     """The captioned dataset in a folder, if it holds one."""
     inner = sorted(path for path in folder.iterdir() if is_visible(path.name) and path.is_dir())
@@ -62,13 +69,9 @@ def find_layout(folder: Path, need_captions: bool = True) -> Layout | None:
         files = [file for place in places for file in _caption_files(place)]
         if files:
             return Layout(chain.from_iterable(_read_part(file, folder, need_captions) for file in files))
-    if has_parquet(folder):
+    if is_hub_dataset(folder):
         return open_hub(folder, need_captions)
     return Layout(read_sidecars(folder)) if not need_captions or has_sidecars(folder) else None
-
-
-def has_parquet(folder: Path) -> bool:
-    return any(any(folder.glob(f"{depth}*.parquet")) for depth in ("", "*/", "*/*/"))
 
 
 def json_layout(path: Path) -> str | None:
@@ -85,12 +88,17 @@ def _caption_files(folder: Path) -> list[Path]:
     for pattern in _CAPTION_FILES:
         matches = re.compile(pattern, re.IGNORECASE).fullmatch
         files = sorted(path for path in folder.iterdir() if matches(path.name) and is_visible(path.name))
-        if len(files) > 1 and not all(map(split_in_name, files)):
-            names = " and ".join(file.name for file in files)
-            raise InputError(f"{folder} holds both {names}; give the path of the one to read")
         if files:
-            return files
+            return check_splits(files)
     return []
+
+
+def check_splits(files: list[Path]) -> list[Path]:
+    """Several files of a folder are one dataset only if each is named for its split."""
+    if len(files) > 1 and not all(map(split_in_name, files)):
+        names = " and ".join(file.name for file in files)
+        raise InputError(f"{files[0].parent} holds both {names}; give the path of the one to read")
+    return files
 
 
 def split_in_name(file: Path) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kaug_hf.data.layouts.record import PhotoFinder, Record, clean, split_named
-from kaug_hf.data.tables import read_lines
+from kaug_hf.data.text import read_lines
 from kaug_hf.errors import InputError
 
 _LINE = re.compile(r"(.+?)#\d+(?:\s+(.*))?", re.DOTALL)

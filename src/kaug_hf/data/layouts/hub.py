@@ -48,29 +48,45 @@ def open_hub(source: str | Path, need_captions: bool = True) -> Layout:
 
 
 def load_splits(source: str | Path) -> dict[str, Any]:
+    """Each split, with its photos left encoded."""
     import datasets
 
+    path = Path(source).expanduser()
     try:
-        if isinstance(source, Path) and source.is_file():
-            splits = {"train": datasets.Dataset.from_parquet(str(source))}
+        if path.is_file():
+            splits = {"train": datasets.Dataset.from_parquet(str(path))}
         else:
-            splits = dict(datasets.load_dataset(str(source)))
+            splits = dict(datasets.load_dataset(path.as_posix()))
     except Exception as error:  # network, access and format errors share no base class
         reason = first_line(error.__cause__ or error)
-        if isinstance(source, Path):
+        if path.exists():
             raise InputError(f"{source}: unreadable Parquet ({reason}); save or download it again") from error
         raise InputError(f"{source} is neither a path nor a Hub dataset that loads ({reason})") from error
-    for split, dataset in splits.items():
-        for column, feature in dataset.features.items():
-            if isinstance(feature, datasets.Image):
-                splits[split] = splits[split].cast_column(column, datasets.Image(decode=False))
+    for dataset in splits.values():
+        _leave_encoded(dataset.info.features)
     return splits
+
+
+def _leave_encoded(feature: Any) -> None:
+    """Chat datasets keep their photos in lists and within messages."""
+    if isinstance(feature, dict):
+        for inner in feature.values():
+            _leave_encoded(inner)
+    elif hasattr(feature, "feature"):
+        _leave_encoded(feature.feature)
+    elif type(feature).__name__ == "Image":
+        feature.decode = False
+
+
+def as_image(cell: Any) -> dict[str, Any]:
+    """A cell that holds a photo or names one, as a `{"path", "bytes"}` dict."""
+    return cell if isinstance(cell, dict) else {"bytes" if isinstance(cell, bytes) else "path": cell}
 
 
 def _image_cell(row: Row) -> dict[str, Any]:
     cells = [row.get("image"), *row.values()]
     cell = next((c for c in cells if isinstance(c, bytes) or (isinstance(c, dict) and "bytes" in c)), {})
-    return {"bytes": cell} if isinstance(cell, bytes) else cell
+    return as_image(cell)
 
 
 def _photo(row: Row) -> bytes | None:

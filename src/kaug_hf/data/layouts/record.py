@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kaug_hf.data.tables import Row, as_id, as_list, clean_text
+from kaug_hf.data.tables import Row, as_id, as_list
+from kaug_hf.data.text import clean_text
 from kaug_hf.errors import InputError
 
 SPLITS = ("train", "validation", "test")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kaug_hf.data.images import walk_images
 from kaug_hf.data.layouts.record import Record, clean, split_named
-from kaug_hf.data.tables import read_lines
+from kaug_hf.data.text import read_lines
 
 
 def has_sidecars(folder: Path) -> bool:

@@ -11,14 +11,14 @@ from statistics import fmean
 from typing import Any, ClassVar
 
 from kaug_hf.data.captions import load_captions
-from kaug_hf.data.layouts import open_layout
+from kaug_hf.data.layouts import is_hub_dataset, open_layout
 from kaug_hf.data.layouts.record import SPLITS, captions_of, posix_name, split_named
 from kaug_hf.data.predictions import image_of, match_images, read_answer_rows
 from kaug_hf.data.skipped import Skipped
 from kaug_hf.data.tables import Row, as_id, read_json_rows
 from kaug_hf.errors import InputError
 from kaug_hf.evaluation.benchmark import ALL, Benchmark, Item, Run, by_group, distinct, write_json
-from kaug_hf.evaluation.hub_rows import HubRow, is_hub_dataset
+from kaug_hf.evaluation.hub_rows import HubRow
 from kaug_hf.metrics import tokenize
 from kaug_hf.metrics.captions import caption_counts, caption_scores
 from kaug_hf.metrics.counts import Counts, Scores

@@ -7,7 +7,8 @@ from typing import Any
 
 from kaug_hf.data.layouts.record import PhotoFinder, captions_of
 from kaug_hf.data.predictions import image_of, read_answer_rows
-from kaug_hf.data.tables import Row, as_id, as_list, read_json_rows, read_lines
+from kaug_hf.data.tables import Row, as_id, as_list, read_json_rows
+from kaug_hf.data.text import read_lines
 from kaug_hf.errors import InputError
 from kaug_hf.evaluation.benchmark import ALL, Benchmark, Item, Run, distinct, needed, question_id
 from kaug_hf.evaluation.benchmarks.captions import export_captions, matched

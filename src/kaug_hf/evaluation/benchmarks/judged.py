@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from kaug_hf.data.tables import open_text
+from kaug_hf.data.text import open_text
 from kaug_hf.errors import InputError
 from kaug_hf.evaluation.benchmark import Benchmark, Item, Run
 from kaug_hf.evaluation.judges import Judge

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from kaug_hf.data.skipped import Skipped
-from kaug_hf.data.tables import read_lines
+from kaug_hf.data.text import read_lines
 from kaug_hf.errors import InputError, first_line, require
 
 DEFAULT_WORD_VECTORS = "sentence-transformers/all-MiniLM-L6-v2"

@@ -8,7 +8,8 @@ from kaug_hf.data.captions import split_captions
 from kaug_hf.data.layouts import json_layout
 from kaug_hf.data.layouts.flickr8k import is_token_file
 from kaug_hf.data.layouts.record import FILE_COLUMNS, caption_columns
-from kaug_hf.data.tables import TABLE_SUFFIXES, column_name, format_of, read_lines, read_rows
+from kaug_hf.data.tables import TABLE_SUFFIXES, column_name, format_of, read_rows
+from kaug_hf.data.text import read_lines
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.entry import Entry
 from kaug_hf.knowledge.sources.table import PHOTO_COLUMNS

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kaug_hf.data.skipped import Skipped
-from kaug_hf.data.tables import JSON_SUFFIXES, format_of, open_text, read_lines
+from kaug_hf.data.tables import JSON_SUFFIXES, format_of
+from kaug_hf.data.text import open_text, read_lines
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.entry import Entry
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kaug_hf.data.images import find_images
-from kaug_hf.data.tables import clean_text
+from kaug_hf.data.text import clean_text
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.entry import Entry
 

@@ -8,7 +8,8 @@ from typing import Any
 from kaug_hf.data.images import find_images
 from kaug_hf.data.layouts.record import posix_name
 from kaug_hf.data.skipped import Skipped
-from kaug_hf.data.tables import Row, as_list, clean_text, read_rows
+from kaug_hf.data.tables import Row, as_list, read_rows
+from kaug_hf.data.text import clean_text
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.entry import Entry
 

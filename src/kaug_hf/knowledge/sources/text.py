@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from kaug_hf.data.tables import clean_text, read_lines
+from kaug_hf.data.text import clean_text, read_lines
 from kaug_hf.knowledge.entry import Entry
 
 

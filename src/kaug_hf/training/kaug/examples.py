@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from kaug_hf.data.captions import load_captions
-from kaug_hf.data.conversations import Conversation, Photo, Turn, load_conversations
+from kaug_hf.data.conversations import Conversation, Photo, load_conversations
+from kaug_hf.data.turns import Turn
 from kaug_hf.errors import InputError
 from kaug_hf.evaluation.leaks import photo_name
 from kaug_hf.knowledge.entry import Entry
