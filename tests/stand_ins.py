@@ -10,6 +10,7 @@ import captioners
 import conversations
 import fake_hub
 import tiny
+import transformers as tf
 
 import kaug_hf
 from kaug_hf.hub.files import read_json
@@ -35,6 +36,16 @@ CAPTIONS = [
 ]
 SPLITS = ["train"] * 6 + ["val"] * 2 + ["test"] * 2
 SHORT_RUN = {"max_steps": 1, "warmup_steps": 0, "dataloader_num_workers": 0, "bf16": False}
+
+
+class HubAndJudge(fake_hub.Handler):
+    """Also a chat endpoint, which gives every answer full marks."""
+
+    def do_POST(self):
+        if self.path != "/v1/chat/completions":
+            return super().do_POST()
+        self.rfile.read(int(self.headers["Content-Length"]))
+        return self.reply({"choices": [{"message": {"content": "1.0"}}]})
 
 
 def read_shrunk_preset(file):
@@ -70,6 +81,7 @@ def save_files():
     _save_photos()
     _save_datasets()
     _save_knowledge()
+    _save_judge()
     model, processor = captioners.haav(DEFAULT_ENCODER)
     for name in ("my-captioner", "my-haav", "flickr8k-captioner"):
         model.save_pretrained(name)
@@ -122,3 +134,14 @@ def _save_knowledge():
     Path("conceptnet/edges.csv").write_text("".join(f"{','.join(edge)}\n" for edge in edges))
     assertions = "".join(f"/a/[]\t/r/{r}\t/c/en/{head}\t/c/en/{tail}\t{{}}\n" for r, head, tail in edges)
     Path("conceptnet-assertions-5.7.0.csv.gz").write_bytes(gzip.compress(assertions.encode()))
+
+
+def _save_judge():
+    """It writes "1" and stops."""
+    tokenizer = tiny.byte_tokenizer(chat_template="{{ messages[0]['content'][-20:] }}")
+    model = tf.LlamaForCausalLM(tf.LlamaConfig(**tiny.SIZES, vocab_size=len(tokenizer), pad_token_id=0))
+    one = tokenizer.convert_tokens_to_ids("1")
+    model.generation_config.update(sequence_bias=[[[one], 50.0], [[one, tokenizer.eos_token_id], 100.0]])
+    for part in (model, tokenizer):
+        part.save_pretrained("a-local-chat-model")
+    Path("mmvet_prompt.txt").write_text("Mark the answer from 0.0 to 1.0.")

@@ -41,7 +41,6 @@ NOT_RUN = {
     "kaug demo": "it serves until it is stopped",
     "kaug convert": "it needs the authors' weights",
     "--features": "it needs a converted model",
-    "--judge": "it needs a model that can grade",
     "--metric": "it needs Java",
 }
 # What a page's Python prints, with the value of each bare expression, as in a notebook.
@@ -92,6 +91,7 @@ def for_one_process(words):
 
 
 def run_line(words, kaug, hub):
+    words = [re.sub(r"^https?://[^/]+", hub.url, word) for word in words]  # a judge's, for one
     line = shlex.join(words)
     if line.startswith("python training/"):
         with pytest.MonkeyPatch.context() as patch:
@@ -133,7 +133,9 @@ def hub(tmp_path_factory):
         return look_up(host, *arguments, **options)
 
     with fake_hub.serve() as hub, pytest.MonkeyPatch.context() as patch:
+        hub.RequestHandlerClass = stand_ins.HubAndJudge
         patch.setattr(socket, "getaddrinfo", only_loopback)
+        patch.delenv("KAUG_JUDGE_KEY", raising=False)
         patch.setenv("HF_TOKEN", "hf_test")
         # The Hub's client has read its variables already.
         for name, value in {

@@ -1,4 +1,4 @@
-"""The docs' examples, with real weights, each page in a fresh process."""
+"""The docs' links, and the first examples with real weights. test_doc_examples.py runs every example."""
 
 import re
 import shutil
@@ -29,7 +29,22 @@ def test_examples_run(page, expected, python, tmp_path):
     assert re.search(expected, python("".join(blocks)), re.DOTALL)
 
 
-def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("hub_cards/*.md")]:
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_a_file_and_a_heading():
+    broken = []
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("hub_cards/*.md")]:
+        for link in re.findall(r'(?:\]\(|src=")(?!https?:)([^)"]+)', prose(page)):
+            name, _, anchor = link.partition("#")
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name} links to {link}")
+    assert not broken
