@@ -13,7 +13,7 @@ from kaug_hf import InputError
 from kaug_hf.evaluation import evaluate, score_predictions
 from kaug_hf.evaluation.answering import Answerer
 from kaug_hf.evaluation.benchmark import SHORT_ANSWER
-from kaug_hf.evaluation.benchmarks.captions import Flickr30k
+from kaug_hf.evaluation.benchmarks.flickr import Flickr30k
 from kaug_hf.evaluation.greedy import decode_live_rows
 from kaug_hf.hub.record import write_record
 from kaug_hf.inference.generation import prepare, write_texts
@@ -45,9 +45,11 @@ def test_a_photo_is_encoded_once_and_answers_equal_single_calls(run, loaded, tmp
     assert "forward" not in vars(tower)
 
     found = {name: predictions(tmp_path / "out" / name) for name in ("on", "off", "wrong")}
+    hints = {row["id"]: row["hint"] for row in files.read_rows(tmp_path / "out/on/predictions.jsonl")}
     for row in files.pope_rows()[::2]:
         photo, name = int(row["image"][0]), str(row["question_id"])
         inputs = prepare(processor, [tiny.photo(photo)], [SHORT_ANSWER.format(question=row["text"])])
+        assert hints[name] == model.retrieve(**inputs, new_tokens=4)[0].text
         wrong = {**inputs, "retriever_pixel_values": model.retriever.pixels([tiny.photo((photo + 1) % 3)])}
         for condition, given, guidance in ("on", inputs, 1), ("off", inputs, 0), ("wrong", wrong, 1):
             assert [[found[condition][name]]] == write_texts(

@@ -8,7 +8,7 @@ import typer
 
 from kaug_hf import distributed
 from kaug_hf.evaluation.benchmarks import BENCHMARKS, get_benchmark
-from kaug_hf.evaluation.comparison import as_table
+from kaug_hf.evaluation.display import as_table
 from kaug_hf.evaluation.judges import KEY_VARIABLE
 
 NAMES = ", ".join(BENCHMARKS)

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
+
+from kaug_hf.data.images import as_image
 
 
 def digest(*parts: bytes | torch.Tensor) -> bytes:
@@ -24,13 +26,13 @@ def settings_digest(settings: Any, parts: Iterable[bytes | torch.Tensor] = ()) -
     return digest(json.dumps(settings, sort_keys=True, default=str).encode(), *parts).hex()
 
 
-def content_digest(source: str | Path | Mapping[str, Any]) -> str | None:
-    """Of a file or a `{"path", "bytes"}` dict. None if it cannot be read; opening it will say why."""
-    cell: Any = source if isinstance(source, Mapping) else {"path": source}
+def content_digest(source: Any) -> str | None:
+    """Of what `as_image` takes. None if the file cannot be read; opening it will say why."""
+    cell = as_image(source)
     if cell.get("bytes"):
         return digest(cell["bytes"]).hex()
     try:
-        with Path(cell["path"]).open("rb") as file:
+        with Path(cell.get("path") or "").open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError:
         return None

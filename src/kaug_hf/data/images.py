@@ -57,6 +57,11 @@ def open_image(source: Any, min_size: int | None = None) -> Image.Image:
     raise InputError(f"a {type(source).__name__} is not an image; pass a path, URL, PIL image or array")
 
 
+def as_image(cell: Any) -> dict[str, Any]:
+    """A cell that holds a photo or names one, as a `{"path", "bytes"}` dict."""
+    return cell if isinstance(cell, dict) else {"bytes" if isinstance(cell, bytes) else "path": cell}
+
+
 def as_batch(images: Any) -> list[Any]:
     """The items of a list or of a stacked array; one image is a batch of one."""
     return list(images) if isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4 else [images]

@@ -1,25 +1,40 @@
 """One batch of photos and prompts, answered with knowledge on, off or wrong."""
 
-import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils.data import default_collate
 
+from kaug_hf.data.digests import digest, settings_digest
 from kaug_hf.data.feature_files import FeatureFiles
 from kaug_hf.errors import InputError
 from kaug_hf.evaluation.greedy import decode_live_rows
-from kaug_hf.evaluation.reuse import RememberingEncoder, digest, take, without_repeats, wrapped
+from kaug_hf.evaluation.reuse import RememberingEncoder, recording, take, without_repeats, wrapped
 from kaug_hf.inference.generation import prepare, write_texts
+from kaug_hf.inference.loading import OWN, load
+from kaug_hf.modeling.base import observed
 from kaug_hf.modeling.kaug import hosts
+from kaug_hf.modeling.kaug.model import DEFAULT_HOST
 
 ON, OFF, WRONG = "on", "off", "wrong"
 _SAMPLES = 64  # of each weight: enough to tell any training, and quick for any model
+
+
+def load_named(model: Any, processor: Any, knowledge: Any) -> tuple[Any, Any, dict[str, str]]:
+    """The model and its processor, and what a result calls the model and the knowledge."""
+    if hasattr(model, "generate") or processor is not None:
+        is_ours = hasattr(model, "knowledge") or hasattr(model, "members")
+        if processor is None or not is_ours or knowledge != OWN:
+            raise InputError("pass a loaded kaug_hf model with its processor, and use its set_knowledge()")
+        return model, processor, {"model": model.name_or_path or type(model).__name__, "knowledge": OWN}
+    names = " + ".join(map(str, model if isinstance(model, list | tuple) else [model or DEFAULT_HOST]))
+    return *load(model, knowledge), {"model": names, "knowledge": str(knowledge or "none")}
 
 
 class Answerer:
@@ -51,6 +66,8 @@ class Answerer:
         self._encoders: list[RememberingEncoder] = []
 
     def check(self, conditions: Sequence[str]) -> None:
+        if self.needs_photos and self.model.config.retriever_config is None:
+            raise InputError("this model has no retriever, so it cannot read photos; give --features")
         if list(conditions) != [ON] and any(member.knowledge is None for member in self.members):
             raise InputError("this model has no store to turn off or to get wrong; give one with --knowledge")
         if WRONG in conditions and (len(self.members) > 1 or self.files):
@@ -63,11 +80,10 @@ class Answerer:
             settings += [member.config.to_diff_dict(), member.generation_config.to_diff_dict()]
         if self.files:
             settings += [(path.stat().st_size, path.stat().st_mtime_ns) for path in self.files.paths]
-        fingerprint = hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode())
-        for weight in self.model.state_dict().values():
-            fingerprint.update(digest(weight.flatten()[:: weight.numel() // _SAMPLES | 1]))
+        weights = self.model.state_dict().values()
+        samples = (digest(weight.flatten()[:: weight.numel() // _SAMPLES | 1]) for weight in weights)
         return {
-            "model_fingerprint": fingerprint.hexdigest()[:16],
+            "model_fingerprint": settings_digest(settings, samples)[:16],
             "dtype": str(self.model.dtype).removeprefix("torch."),
             "store": " + ".join(_describe_store(one) for one in self.members if one.knowledge) or None,
             "decoding": f"{self.beams} beams" if self.beams > 1 else "greedy",
@@ -76,7 +92,7 @@ class Answerer:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        with ExitStack() as stack, torch.inference_mode():
+        with ExitStack() as stack, observed(self.model), torch.inference_mode():
             frozen = [member.retriever for member in self.members if member.retriever is not None]
             if self.is_kaug:
                 frozen.append(self.model.host.get_encoder("image"))
@@ -84,8 +100,6 @@ class Answerer:
             self._encoders = [
                 stack.enter_context(wrapped(one, "forward", RememberingEncoder)) for one in frozen
             ]
-            stack.callback(self.model.train, self.model.training)
-            self.model.eval()
             yield
 
     def prepare(
@@ -121,16 +135,16 @@ class Answerer:
                 "use_cache": True,
                 "cache_implementation": "dynamic",
             }
+        hints: list[Any] = []
         with ExitStack() as stack:
             for member in self.members if condition == OFF else ():
-                stack.callback(member.set_knowledge, member.knowledge)
-                member.set_knowledge(None)
+                stack.enter_context(member.knowing(None))
+            if self.is_kaug:
+                stack.enter_context(wrapped(self.model, "retrieve", partial(recording, hints)))
             texts = write_texts(self.model, self.processor, inputs, **options)
         answers = [{"prediction": text} for text, *_ in texts]
-        if self.is_kaug and self.model.knowledge is not None and condition != OFF:
-            room = {"new_tokens": options["max_new_tokens"]} if "max_new_tokens" in options else {}
-            for answer, hint in zip(answers, self.model.retrieve(**inputs, **room), strict=True):
-                answer["hint"] = hint.text
+        for answer, hint in zip(answers, hints, strict=bool(hints)):
+            answer["hint"] = hint.text
         return answers
 
 
@@ -138,7 +152,5 @@ def _describe_store(model: Any) -> str:
     store, graph = model.knowledge, getattr(model, "graph", None)
     parts = [store.table.select(["text", "type", "aliases"]).to_pydict(), store.keys, *(store.photos or ())]
     parts += [getattr(one, field.name) for one in (store.calibration, graph) if one for field in fields(one)]
-    fingerprint = hashlib.sha256()
-    for part in parts:
-        fingerprint.update(digest(part) if torch.is_tensor(part) else json.dumps(part).encode())
-    return f"{len(store):,} entries, {store.encoder}, {fingerprint.hexdigest()[:16]}"
+    whole = digest(*(digest(part) if torch.is_tensor(part) else json.dumps(part).encode() for part in parts))
+    return f"{len(store):,} entries, {store.encoder}, {whole.hex()[:16]}"

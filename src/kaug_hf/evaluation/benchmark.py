@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from kaug_hf.data.layouts import is_hub_dataset
 from kaug_hf.data.layouts.record import posix_name
@@ -68,6 +68,12 @@ class Run:
     answers: dict[str, str]
     record: dict[str, Any] = field(default_factory=dict)
     grades: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def paired(cls, items: Iterable[Item], answers: Iterable[str]) -> Self:
+        """From a file whose every row holds both an item and its answer."""
+        items = distinct(items)
+        return cls(items, {item.id: answer for item, answer in zip(items, answers, strict=True)})
 
     @property
     def answered(self) -> list[tuple[Item, str]]:

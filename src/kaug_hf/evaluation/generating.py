@@ -1,17 +1,16 @@
 """Answering a benchmark's items: in batches, across processes, and only those that are not done yet."""
 
-import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from tqdm.auto import tqdm
 
 from kaug_hf import distributed
-from kaug_hf.data.images import is_url, open_image
+from kaug_hf.data.digests import content_digest
+from kaug_hf.data.images import as_image
 from kaug_hf.errors import InputError
 from kaug_hf.evaluation.answering import OFF, ON, WRONG, Answerer
 from kaug_hf.evaluation.benchmark import Item
@@ -46,9 +45,8 @@ class Generation:
         self.tasks: dict[str, Task] = {}
         for item, prompt in items:
             # Precomputed views go by name, so two copies of a photo may differ.
-            content = (
-                f"{_content(item) if answerer.needs_photos else ''}{item.image if answerer.files else ''}"
-            )
+            content = _content(item) if answerer.needs_photos else ""
+            content += item.image if answerer.files else ""
             if (place := places.setdefault(content, len(places))) == len(self.photos):
                 self.photos.append(item)
             key = fingerprint([content, prompt])
@@ -126,7 +124,7 @@ class Generation:
         if not self.answerer.needs_photos or place in self.unreadable:
             return None
         try:
-            return open_image(_source(self.photos[place]))
+            return self.answerer.processor.open_image(_source(self.photos[place]))
         except InputError as error:
             logger.warning("Left out %s: %s", self.photos[place].image, error)
             self.unreadable.add(place)
@@ -147,12 +145,5 @@ def _source(item: Item) -> Any:
 
 
 def _content(item: Item) -> str:
-    source = _source(item)
-    if isinstance(source, Mapping):
-        source = source.get("bytes") or source["path"]
-    if is_url(source):
-        return source
-    try:
-        return hashlib.sha256(source if isinstance(source, bytes) else Path(source).read_bytes()).hexdigest()
-    except OSError:  # opening it will say why
-        return str(source)
+    cell = as_image(_source(item))
+    return content_digest(cell) or str(cell.get("path"))  # a URL stands for its photo

@@ -7,7 +7,8 @@ from operator import getitem
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kaug_hf.data.layouts.hub import as_image, load_splits
+from kaug_hf.data.images import as_image
+from kaug_hf.data.layouts.hub import load_splits
 from kaug_hf.data.layouts.record import posix_name, split_named
 from kaug_hf.data.tables import Row
 from kaug_hf.errors import InputError

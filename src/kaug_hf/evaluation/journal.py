@@ -1,6 +1,5 @@
 """A run's folder. Predictions are written as they come, so a rerun does only what is missing."""
 
-import hashlib
 import json
 import shutil
 from collections.abc import Iterable
@@ -11,6 +10,7 @@ from typing import Any
 from huggingface_hub import cached_assets_path
 
 from kaug_hf import distributed
+from kaug_hf.data.digests import settings_digest
 from kaug_hf.data.tables import read_rows
 from kaug_hf.errors import InputError
 from kaug_hf.evaluation.benchmark import Item, Run, write_json, write_rows
@@ -52,9 +52,8 @@ class Journal:
             write_json(self.folder / SETTINGS, settings)
 
     def add(self, rows: list[dict[str, Any]]) -> None:
-        self.folder.mkdir(
-            parents=True, exist_ok=True
-        )  # a twin of this run may have finished and discarded it
+        # A twin of this run may have finished and discarded it.
+        self.folder.mkdir(parents=True, exist_ok=True)
         with (self.folder / _PARTS.replace("*", str(distributed.rank()))).open("a+b") as file:
             # A kill may have cut the last line short.
             if file.tell() and (file.seek(-1, 2), file.read(1))[1] != b"\n":
@@ -92,7 +91,7 @@ class Journal:
 
 
 def fingerprint(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    return settings_digest(value)[:16]
 
 
 def as_row(item: Item, key: str, answer: dict[str, str]) -> dict[str, Any]:

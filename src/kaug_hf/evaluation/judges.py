@@ -1,6 +1,5 @@
 """Language models that grade answers. A call that fails leaves its answer ungraded, never zero."""
 
-import hashlib
 import json
 import logging
 import os
@@ -19,6 +18,7 @@ from huggingface_hub import cached_assets_path
 from tqdm.auto import tqdm
 from transformers import pipeline
 
+from kaug_hf.data.digests import settings_digest
 from kaug_hf.errors import InputError, first_line
 from kaug_hf.hub.files import read_config
 from kaug_hf.inference.outputs import replace_file
@@ -65,7 +65,7 @@ class Judge:
         stop, reasons, streak = threading.Event(), [], []
 
         def one(prompt: str) -> str | None:
-            file = cache / hashlib.sha256(json.dumps([self.identity, prompt]).encode()).hexdigest()
+            file = cache / settings_digest([self.identity, prompt])
             if file.is_file():
                 return file.read_text(encoding="utf-8")
             try:

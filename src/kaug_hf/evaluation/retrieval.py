@@ -1,5 +1,7 @@
 """Image-text retrieval: every caption of a split is ranked for every photo, and the other way."""
 
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -7,11 +9,42 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from kaug_hf import distributed
+from kaug_hf.data.captions import load_captions
 from kaug_hf.errors import InputError
+from kaug_hf.evaluation.answering import Answerer, load_named
+from kaug_hf.evaluation.benchmarks import RETRIEVAL, get_benchmark
+from kaug_hf.evaluation.leaks import refuse_leak, refuse_training_photos
+from kaug_hf.evaluation.results import RECORDED
 from kaug_hf.modeling.clmiu.matching import check_matches, match_logits
 
 RANKS = (1, 5, 10)
 _PHOTOS_PER_CALL = 16
+
+
+def run_retrieval(
+    model: Any,
+    processor: Any,
+    knowledge: Any,
+    dataset: str | Path | None,
+    split: str | None,
+    limit: int | None,
+) -> dict[str, Any]:
+    """The result for a dataset. There are no answers to keep or to resample."""
+    items, found = get_benchmark("captions").read(dataset, split)
+    assert dataset
+    if not (rows := load_captions(dataset, make_validation=found == "validation").get(found)):
+        raise InputError(
+            f"found no photo of {dataset}, such as {items[0].image}; put them beside the captions"
+        )
+    model, processor, names = load_named(model, processor, knowledge)
+    refuse_leak(getattr(model, "knowledge", None), {item.image: item.truth for item in items})
+    if found == "train" and not split:
+        refuse_training_photos(model.name_or_path, dataset)
+    scores, count = evaluate_retrieval(model, processor, rows, limit), min(len(rows), limit or len(rows))
+    extent = {"images": count, "expected": len(items), "ungraded": 0, "partial": count < len(items)}
+    record = {**dict.fromkeys(RECORDED), **names, **Answerer(model, processor, None).describe()}
+    record |= {"decoding": None, "dataset": str(dataset), "split": found, "version": version("kaug_hf")}
+    return {**scores, **extent, "benchmark": RETRIEVAL, "parser": None, **record, "caveats": []}
 
 
 def evaluate_retrieval(model: Any, processor: Any, split: Any, limit: int | None = None) -> dict[str, float]:

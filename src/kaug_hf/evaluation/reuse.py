@@ -1,6 +1,5 @@
 """A photo is resized and encoded once, whatever the number of its questions and of knowledge conditions."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,13 +7,9 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map, tree_map_only
 
+from kaug_hf.data.digests import digest
+
 _CPU_CHUNK = 4  # a CPU is fastest while the activations fit in its cache
-
-
-def digest(tensor: torch.Tensor) -> bytes:
-    return hashlib.sha256(
-        tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data
-    ).digest()
 
 
 def take(inputs: Any, rows: list[int]) -> Any:
@@ -73,5 +68,15 @@ def without_repeats(preprocess: Callable[..., Any]) -> Callable[..., Any]:
         for name, values in output.items():
             output[name] = values[places] if torch.is_tensor(values) else [values[place] for place in places]
         return output
+
+    return run
+
+
+def recording(results: list[Any], function: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+    """The same function, which also adds what it returns to `results`."""
+
+    def run(*args: Any, **kwargs: Any) -> list[Any]:
+        results.extend(found := function(*args, **kwargs))
+        return found
 
     return run

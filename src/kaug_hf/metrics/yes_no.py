@@ -8,7 +8,7 @@ from typing import Any
 from kaug_hf.errors import InputError
 from kaug_hf.metrics.counts import Counts, Scores, percent
 
-PERCEPTION = (
+_PERCEPTION = (
     "existence",
     "count",
     "position",
@@ -20,7 +20,9 @@ PERCEPTION = (
     "artwork",
     "OCR",
 )
-COGNITION = ("commonsense_reasoning", "numerical_calculation", "text_translation", "code_reasoning")
+_COGNITION = ("commonsense_reasoning", "numerical_calculation", "text_translation", "code_reasoning")
+MME_PARTS = {"perception": _PERCEPTION, "cognition": _COGNITION}
+MME_SUBTASKS = {name.lower(): name for name in _PERCEPTION + _COGNITION}
 
 
 def as_label(cell: Any, where: str) -> bool:
@@ -91,16 +93,14 @@ def mme_scores(subtasks: Mapping[str, Counts]) -> Scores:
     """Each subtask out of 200, and their two sums, which are never added together."""
     scores = {
         name: 100 * (sums["right"] / sums["questions"] + sums["right_pairs"] / sums["pairs"])
-        for name in PERCEPTION + COGNITION
+        for name in MME_SUBTASKS.values()
         if (sums := subtasks.get(name))
     }
-    parts = {"perception": PERCEPTION, "cognition": COGNITION}
-    found = {part: [scores[name] for name in names if name in scores] for part, names in parts.items()}
+    found = {part: [scores[name] for name in names if name in scores] for part, names in MME_PARTS.items()}
     return {part: sum(values) if values else None for part, values in found.items()} | scores
 
 
 def mme_subtask(name: Any, where: object) -> str:
-    for known in PERCEPTION + COGNITION:
-        if known.lower() == str(name).strip().lower():
-            return known
+    if known := MME_SUBTASKS.get(str(name).strip().lower()):
+        return known
     raise InputError(f"{where}: MME has no subtask {name!r}; use its own names, such as existence or OCR")

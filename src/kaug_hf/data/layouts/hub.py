@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from kaug_hf.data.images import as_image
 from kaug_hf.data.layouts.record import (
     FILE_COLUMNS,
     Layout,
@@ -76,11 +77,6 @@ def _leave_encoded(feature: Any) -> None:
         _leave_encoded(feature.feature)
     elif type(feature).__name__ == "Image":
         feature.decode = False
-
-
-def as_image(cell: Any) -> dict[str, Any]:
-    """A cell that holds a photo or names one, as a `{"path", "bytes"}` dict."""
-    return cell if isinstance(cell, dict) else {"bytes" if isinstance(cell, bytes) else "path": cell}
 
 
 def _image_cell(row: Row) -> dict[str, Any]:

@@ -6,11 +6,14 @@ from typing import Any
 
 from kaug_hf.errors import InputError
 from kaug_hf.evaluation.benchmark import Benchmark
-from kaug_hf.evaluation.benchmarks.captions import Captions, Coco, Flickr8k, Flickr30k, NoCaps
+from kaug_hf.evaluation.benchmarks.captions import Captions
 from kaug_hf.evaluation.benchmarks.chair import Chair
+from kaug_hf.evaluation.benchmarks.coco import Coco
+from kaug_hf.evaluation.benchmarks.flickr import Flickr8k, Flickr30k
 from kaug_hf.evaluation.benchmarks.llava_bench import LlavaBench
 from kaug_hf.evaluation.benchmarks.mme import Mme
 from kaug_hf.evaluation.benchmarks.mmvet import MmVet
+from kaug_hf.evaluation.benchmarks.nocaps import NoCaps
 from kaug_hf.evaluation.benchmarks.pope import Pope
 
 RETRIEVAL = "retrieval"  # for `evaluate` alone: it makes no predictions

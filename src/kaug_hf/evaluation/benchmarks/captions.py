@@ -1,10 +1,8 @@
-"""Caption benchmarks: any captioned dataset, COCO, Flickr8k, Flickr30k and NoCaps."""
+"""Any captioned dataset as a benchmark."""
 
 import logging
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -12,10 +10,10 @@ from typing import Any, ClassVar
 
 from kaug_hf.data.captions import load_captions
 from kaug_hf.data.layouts import is_hub_dataset, open_layout
-from kaug_hf.data.layouts.record import SPLITS, captions_of, posix_name, split_named
+from kaug_hf.data.layouts.record import SPLITS, captions_of, split_named
 from kaug_hf.data.predictions import image_of, match_images, read_answer_rows
 from kaug_hf.data.skipped import Skipped
-from kaug_hf.data.tables import Row, as_id, read_json_rows
+from kaug_hf.data.tables import Row, as_id
 from kaug_hf.errors import InputError
 from kaug_hf.evaluation.benchmark import ALL, Benchmark, Item, Run, by_group, distinct, write_json
 from kaug_hf.evaluation.hub_rows import HubRow
@@ -26,7 +24,6 @@ from kaug_hf.metrics.java import JavaMetric
 
 logger = logging.getLogger(__name__)
 
-_ONE_SENTENCE = "Provide a one-sentence caption for the provided image."
 _TOO_LONG = 15  # words: CIDEr-D's length penalty then leaves a twentieth of the score
 # Not "on" or "in": "with a hat on" and "jumps in" are whole.
 _DANGLING = frozenset("a an the of with and at to for from into his their its while".split())  # noqa: SIM905
@@ -108,15 +105,15 @@ class Captions(Benchmark):
                     f"{row.where} has no image; give a dataset with an image or a filename column"
                 )
             number = as_id(row.first(("cocoid", "image_id", "img_id")))
-            item = items.setdefault(image, Item(image, image, "", [], _domain(row), number, photo))
+            item = items.setdefault(image, Item(image, image, "", [], domain_of(row), number, photo))
             item.truth.extend(captions_of(row))
         return items.values()
 
     def read_answers(self, path: Path, references: str | Path | None) -> Run:
         rows = list(read_answer_rows(path))
         if references is None:
-            items = distinct(_self_contained(row, number) for number, (row, _) in enumerate(rows, 1))
-            return Run(items, {item.id: answer for item, (_, answer) in zip(items, rows, strict=True)})
+            items = (_self_contained(row, number) for number, (row, _) in enumerate(rows, 1))
+            return Run.paired(items, (answer for _, answer in rows))
         if self.hub_id and is_hub_dataset(references):
             return matched(rows, {ALL: self.read_references(references)}, references)
         return matched(rows, self.read_splits(references), references)
@@ -158,70 +155,7 @@ class Captions(Benchmark):
         }
 
 
-class Coco(Captions):
-    name = "coco"
-    hub_id = "yerevann/coco-karpathy"
-    size = 5000
-    prompt = "Describe the image briefly."
-    new_tokens = 64
-
-    def from_hub(self, rows: Iterable[HubRow]) -> Iterator[Item]:
-        for item in super().from_hub(rows):
-            number = re.search(r"(\d+)\.\w+$", item.image)
-            yield replace(item, official_id=item.official_id or (str(int(number[1])) if number else ""))
-
-
-class Flickr8k(Captions):
-    name = "flickr8k"
-    hub_id = "jxie/flickr8k"
-    size = 1000
-    prompt = _ONE_SENTENCE
-    new_tokens = 64
-
-
-class Flickr30k(Flickr8k):
-    name = "flickr30k"
-    hub_id = "lmms-lab-encoder/flickr30k"
-
-    def read(self, source: str | Path | None, split: str | None = None) -> tuple[list[Item], str | None]:
-        items, found = super().read(source, split)
-        # The official files have no splits, and copies on the Hub may call all 31,783 photos the test set.
-        if len(items) > 2 * self.size and split != "train":
-            raise InputError(
-                f"{source or self.hub_id} would score {len(items):,} photos, training photos among them; "
-                "give Karpathy's dataset_flickr30k.json, which names the 1,000 for testing"
-            )
-        return items, found
-
-
-class NoCaps(Flickr8k):
-    name = "nocaps"
-    hub_id = "lmms-lab-encoder/NoCaps"
-    hub_split = "validation"
-    size = 4500
-    headline = ("cider", "in-domain/cider", "near-domain/cider", "out-domain/cider")
-
-    def read_splits(self, source: str | Path) -> dict[str, list[Item]]:
-        file = Path(source).expanduser()
-        if file.is_dir():
-            file = next(
-                iter(sorted(file.glob("nocaps_val*.json")) or file.glob("nocaps*.json")),
-                file / "nocaps*.json",
-            )
-        domains = {posix_name(row.get("file_name")): _domain(row) for row in read_json_rows(file, "images")}
-        items = [item for split in super().read_splits(file).values() for item in split]
-        split = "validation" if items[0].truth else "test"
-        return {split: [replace(item, groups=domains.get(item.image, ())) for item in items]}
-
-    def describe(self, run: Run) -> dict[str, Any]:
-        if not any(item.groups for item in run.items):
-            logger.warning(
-                "This copy of NoCaps names no domains; for those, give its official annotation file"
-            )
-        return super().describe(run)
-
-
-def _domain(row: Row) -> tuple[str, ...]:
+def domain_of(row: Row) -> tuple[str, ...]:
     domain = row.first(("domain", "image_domain"))
     return (str(domain).replace("out-of-", "out-"),) if domain else ()
 
@@ -233,7 +167,7 @@ def _self_contained(row: Row, number: int) -> Item:
             f"{row.where} has no references; pass --references with the dataset or its caption file"
         )
     name = image_of(row) or str(number)
-    return Item(name, name, truth=references, groups=_domain(row))
+    return Item(name, name, truth=references, groups=domain_of(row))
 
 
 def matched(rows: Sequence[tuple[Row, str]], splits: dict[str, list[Item]], source: object) -> Run:

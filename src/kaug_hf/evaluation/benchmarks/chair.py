@@ -10,7 +10,7 @@ from kaug_hf.data.predictions import image_of, read_answer_rows
 from kaug_hf.data.tables import Row, as_id, as_list, read_json_rows
 from kaug_hf.data.text import read_lines
 from kaug_hf.errors import InputError
-from kaug_hf.evaluation.benchmark import ALL, Benchmark, Item, Run, distinct, needed, question_id
+from kaug_hf.evaluation.benchmark import ALL, Benchmark, Item, Run, needed, question_id
 from kaug_hf.evaluation.benchmarks.captions import export_captions, matched
 from kaug_hf.evaluation.hub_rows import HubRow
 from kaug_hf.metrics.chair import Synonyms, chair_scores
@@ -82,15 +82,11 @@ class Chair(Benchmark):
         rows = list(read_answer_rows(path))
         if references or rows[0][0].keys().isdisjoint(_OBJECT_COLUMNS):
             return matched(rows, {ALL: self.read_references(references)}, references)
-        items = distinct(
-            Item(
-                name := image_of(row) or str(number),
-                name,
-                truth=self._truth(_objects(row), as_list(row.get("captions"))),
-            )
-            for number, (row, _) in enumerate(rows, 1)
-        )
-        return Run(items, {item.id: answer for item, (_, answer) in zip(items, rows, strict=True)})
+        items = []
+        for number, (row, _) in enumerate(rows, 1):
+            name = image_of(row) or str(number)
+            items.append(Item(name, name, truth=self._truth(_objects(row), as_list(row.get("captions")))))
+        return Run.paired(items, (answer for _, answer in rows))
 
     def export(self, run: Run, folder: Path) -> None:
         export_captions(run, folder)

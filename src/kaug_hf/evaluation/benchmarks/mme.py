@@ -1,8 +1,6 @@
 """MME: two yes-or-no questions for each image, in fourteen subtasks."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +11,7 @@ from kaug_hf.evaluation.benchmark import SHORT_ANSWER, Benchmark, Item, Run, nee
 from kaug_hf.evaluation.hub_rows import HubRow
 from kaug_hf.inference.outputs import replace_file
 from kaug_hf.metrics.counts import Counts, Scores
-from kaug_hf.metrics.yes_no import COGNITION, PERCEPTION, as_label, mme_counts, mme_scores, mme_subtask
-
-_SUBTASKS = {name.lower(): name for name in PERCEPTION + COGNITION}
+from kaug_hf.metrics.yes_no import MME_PARTS, MME_SUBTASKS, as_label, mme_counts, mme_scores, mme_subtask
 
 
 class Mme(Benchmark):
@@ -29,7 +25,7 @@ class Mme(Benchmark):
     tallies = ("unclear_answers",)
 
     def from_hub(self, rows: Iterable[HubRow]) -> Iterable[Item]:
-        return _numbered(
+        return (
             _question(
                 mme_subtask(needed(row, "category"), row.where),
                 str(needed(row, "question_id")).rpartition("/")[2],
@@ -45,8 +41,8 @@ class Mme(Benchmark):
         folder = path / "questions" if (path / "questions").is_dir() else path
         if files := _subtask_files(folder):
             images = (path if path.is_dir() and path.name != "questions" else path.parent) / "images"
-            return _numbered(item for file, subtask in files for item, _ in _listed(file, subtask, images))
-        return _numbered(_released(path))
+            return (item for file, subtask in files for item, _ in _listed(file, subtask, images))
+        return _released(path)
 
     def read_answers(self, path: Path, references: str | Path | None) -> Run:
         if references:
@@ -54,8 +50,7 @@ class Mme(Benchmark):
         if not (files := _subtask_files(path)):
             raise InputError(f"{path} has no result file such as existence.txt; give MME's folder of results")
         rows = [row for file, subtask in files for row in _listed(file, subtask, path)]
-        items = _numbered(item for item, _ in rows)
-        return Run(items, {item.id: answer for item, (_, answer) in zip(items, rows, strict=True)})
+        return Run.paired((item for item, _ in rows), (answer for _, answer in rows))
 
     def export(self, run: Run, folder: Path) -> None:
         for groups in {item.groups for item, _ in run.answered}:
@@ -86,31 +81,22 @@ class Mme(Benchmark):
 
     def describe(self, run: Run) -> dict[str, Any]:
         done = {item.groups[0] for item, _ in run.answered}
-        parts = {"perception": PERCEPTION, "cognition": COGNITION}
-        return {f"{part}_out_of": 200 * len(done.intersection(names)) for part, names in parts.items()}
+        return {f"{part}_out_of": 200 * len(done.intersection(names)) for part, names in MME_PARTS.items()}
 
     def resampled(self, item: Item) -> tuple[Hashable, Hashable]:
         return item.groups, item.image
 
 
 def _question(subtask: str, image: str, question: str, truth: bool, photo: Any) -> Item:
-    return Item(f"{subtask}/{Path(image).stem}", image, question.strip(), truth, (subtask,), photo=photo)
-
-
-def _numbered(items: Iterable[Item]) -> list[Item]:
-    """Ids that do not depend on the order of the rows: of a pair, one is true and one false."""
-    seen: Counter[str] = Counter()
-    numbered = []
-    for item in items:
-        seen[name := f"{item.id}/{'yes' if item.truth else 'no'}"] += 1
-        numbered.append(replace(item, id=name + "#2" * (seen[name] > 1)))
-    return numbered
+    """Its id does not depend on the order of the rows: of a pair, one is true and one false."""
+    name = f"{subtask}/{Path(image).stem}/{'yes' if truth else 'no'}"
+    return Item(name, image, question.strip(), truth, (subtask,), photo=photo)
 
 
 def _subtask_files(path: Path) -> list[tuple[Path, str]]:
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     named = [
-        (file, _SUBTASKS.get(file.name.lower().removesuffix(".txt"))) for file in files if file.is_file()
+        (file, MME_SUBTASKS.get(file.name.lower().removesuffix(".txt"))) for file in files if file.is_file()
     ]
     return [(file, subtask) for file, subtask in named if subtask]
 
@@ -135,7 +121,7 @@ def _listed(file: Path, subtask: str, images: Path) -> Iterator[tuple[Item, str]
 
 def _released(root: Path) -> Iterator[Item]:
     for folder in sorted(root.iterdir()) if root.is_dir() else ():
-        if subtask := _SUBTASKS.get(folder.name.lower()):
+        if subtask := MME_SUBTASKS.get(folder.name.lower()):
             photos = {photo.stem: photo for photo in walk_images(folder)}
             for file in sorted(file for file in folder.rglob("*.txt") if is_visible(file.name)):
                 photo = photos.get(file.stem)

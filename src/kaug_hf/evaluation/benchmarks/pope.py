@@ -16,7 +16,6 @@ from kaug_hf.evaluation.benchmark import (
     Item,
     Run,
     answers_to,
-    distinct,
     needed,
     photo_in,
     question_id,
@@ -61,11 +60,11 @@ class Pope(Benchmark):
         if all(answer.rstrip().endswith("?") for *_, answer in rows):
             raise InputError(f"{path} holds questions, not answers; give the model's answers")
         if references is None and any(row.first(_label_columns(row)) for row, *_ in rows):
-            items = distinct(
+            labelled = (
                 replace(item, truth=as_label(needed(row, *_label_columns(row)), row.where))
                 for row, item, _ in rows
             )
-            return Run(items, {item.id: answer for item, (*_, answer) in zip(items, rows, strict=True)})
+            return Run.paired(labelled, (answer for *_, answer in rows))
         items = self.read_references(references)
         named, known = {item.groups for _, item, _ in rows}, {item.groups for item in items}
         if len(known) > 1:
