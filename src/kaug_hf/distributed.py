@@ -4,6 +4,7 @@ Until `join` is called, every function here acts as if this process were alone.
 """
 
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -45,6 +46,12 @@ def rank() -> int:
 
 def world_size() -> int:
     return distributed.get_world_size() if _groups else 1
+
+
+def say(message: str) -> None:
+    """A line of progress, from the first process alone."""
+    if not rank():
+        print(message, file=sys.stderr)
 
 
 def share(items: Sequence[T]) -> Sequence[T]:

@@ -18,8 +18,9 @@ from kaug_hf.data.conversations import Conversation, Photo
 from kaug_hf.data.turns import Turn
 from kaug_hf.modeling.kaug.hint import HintWriter
 from kaug_hf.training.cache import file_digest
+from kaug_hf.training.kaug.answers import AnswerTokenizer
 from kaug_hf.training.kaug.cache import PhotoCache
-from kaug_hf.training.kaug.collator import AnswerTokenizer, ConversationCollator
+from kaug_hf.training.kaug.collator import ConversationCollator
 from kaug_hf.training.kaug.examples import own_entries, photos_of, read_examples
 from kaug_hf.training.kaug.trainer import KAugTrainer
 from kaug_hf.training.run import train

@@ -12,7 +12,7 @@ from transformers import AutoModel, pipeline
 from kaug_hf import Entry, InputError, KnowledgeStore, build_store
 from kaug_hf.data.captions import load_captions
 from kaug_hf.data.feature_files import FeatureFiles
-from kaug_hf.training import prepare
+from kaug_hf.training import stores
 from kaug_hf.training.cache import FeatureCache
 from kaug_hf.training.data import CachedCaptions
 from kaug_hf.training.run import train
@@ -128,7 +128,7 @@ def test_captions_are_found_by_their_photos(run, siglip, tmp_path, monkeypatch):
     tiny.save_photos(tmp_path / "others", range(100, 130))
     calibrated = build_store(["sky"], siglip, background=tmp_path / "others").calibration
     monkeypatch.setattr(
-        prepare,
+        stores,
         "build_store",
         lambda *args, **options: build_store(*args, **{**options, "background": calibrated}),
     )

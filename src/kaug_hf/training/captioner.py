@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from kaug_hf.knowledge.encoders import canonical_name
 from kaug_hf.knowledge.graph.build import graph_files
 from kaug_hf.modeling.captioner.model import CaptionerModel
 from kaug_hf.modeling.clmiu import CLMIUModel
-from kaug_hf.training import prepare
+from kaug_hf.training import prepare, stores
 from kaug_hf.training.cache import FeatureCache, file_digest, fingerprint, split_digests
 from kaug_hf.training.concept_graph import cached_graph
 from kaug_hf.training.data import CachedCaptions, CaptionCollator, unlabelled_split
@@ -74,8 +73,7 @@ class CaptionerStage:
     def trainer(self, args: TrainingArguments) -> CaptionTrainer:
         model, processor = self._model(args)
         examples, validation = self._examples(model, processor, args)
-        if not distributed.rank():
-            print(f"Training on {len(examples)} photos, validating on {len(validation)}", file=sys.stderr)
+        distributed.say(f"Training on {len(examples)} photos, validating on {len(validation)}")
         return CaptionTrainer(
             model,
             args,
@@ -143,13 +141,13 @@ class CaptionerStage:
             graph = cached_graph(captions, sources, self.edges, size, plan.options)
             model.set_graph(graph)
             if graph.entries and not sources.knowledge:
-                prepare.add_to_store(model, examples, graph.store_entries(), sources.cache_dir / "texts")
+                stores.add_to_store(model, examples, graph.store_entries(), sources.cache_dir / "texts")
         if sources.knowledge:
             model.set_knowledge(None if sources.knowledge == "none" else sources.knowledge)
         elif plan.self_critical is None:
-            prepare.add_captions_to_store(model, examples, plan.store_size, sources.cache_dir / "texts")
+            stores.add_captions_to_store(model, examples, plan.store_size, sources.cache_dir / "texts")
         if plan.store_keys == "image":
-            prepare.key_store_by_images(model, examples)
+            stores.key_store_by_images(model, examples)
         examples.weigh_by_consensus(plan.consensus)
         image_ids = {*examples.rows["image_id"], *validation.rows["image_id"]}
         examples.retrieve(cache, image_ids)

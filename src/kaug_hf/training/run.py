@@ -123,7 +123,7 @@ def _run_stage(plan: Recipe, sources: Sources, folder: Path, final_folder: Path)
             "leave out --resume_from_checkpoint: the same command resumes from its last checkpoint"
         )
     if last and last[1].global_step >= args.max_steps and output.is_finished(folder):
-        _say(f"{folder} has already finished")
+        distributed.say(f"{folder} has already finished")
         state = last[1]
     else:
         state = _train(stage, plan, sources, args, last)
@@ -166,7 +166,7 @@ def _train(
         "start": _public_name(plan.model) if plan.continues else None,
     }
     if last:
-        _say(f"Resuming from step {last[1].global_step} of {args.max_steps}")
+        distributed.say(f"Resuming from step {last[1].global_step} of {args.max_steps}")
     with output.unfinished(Path(args.output_dir)):
         if last and last[1].global_step >= args.max_steps:  # only the last save is missing
             trainer._load_from_checkpoint(str(last[0]))
@@ -190,8 +190,3 @@ def _unsharded(args: TrainingArguments) -> Iterator[None]:
 def _public_name(source: str | Path) -> str:
     """A Hub id, or the last part of a path: a card should not show the user's folders."""
     return Path(source).resolve().name if Path(source).exists() else str(source)
-
-
-def _say(message: str) -> None:
-    if not distributed.rank():
-        print(message, file=sys.stderr)

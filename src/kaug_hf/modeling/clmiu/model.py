@@ -51,7 +51,7 @@ class CLMIUModel(CaptionerModel):
     _keys_to_ignore_on_load_unexpected = ["matching_head", "reconstruction_head"]
     no_lora = ("reconstruction_head",)
 
-    decoder: Stream  # type: ignore[assignment]
+    decoder: Stream
 
     def __init__(
         self, config: CLMIUConfig, retriever: Retriever | None = None, detector: Detector | None = None
@@ -179,7 +179,7 @@ class CLMIUModel(CaptionerModel):
         """The logits of a wrong and of a true pair, from [CLS]."""
         return self.get_submodule("matching_head")(words[:, 0])
 
-    def forward(  # type: ignore[override]
+    def forward(
         self,
         pixel_values: Tensor | None = None,
         features: Mapping[str, Tensor] | None = None,
@@ -202,7 +202,7 @@ class CLMIUModel(CaptionerModel):
         output_hidden_states: bool | None = None,
         **kwargs: Any,
     ) -> CLMIUOutput:
-        """As `CaptionerModel.forward`: each token's logits are those of a [MASK] placed after it.
+        """As `EncoderDecoderCaptioner.forward`. Each token's logits are those of a [MASK] after it.
 
         Args:
             patches: With `patch_grid`, the processor's, for a model that reads the photo's own pixels.

@@ -11,8 +11,8 @@ from transformers import initialization as init
 from kaug_hf.distributed import concatenated
 from kaug_hf.knowledge.retriever import Retriever
 from kaug_hf.modeling.captioner.detector import Detector
+from kaug_hf.modeling.captioner.encoder_decoder import EncodedImages, EncoderDecoderCaptioner
 from kaug_hf.modeling.captioner.features import Features
-from kaug_hf.modeling.captioner.model import CaptionerModel, EncodedImages
 from kaug_hf.modeling.haav.config import HAAVConfig
 from kaug_hf.modeling.haav.contrastive import UNKNOWN_IMAGE, MomentumContrast
 from kaug_hf.modeling.haav.decoder import HierarchicalLayer
@@ -20,7 +20,7 @@ from kaug_hf.modeling.haav.encoder import ViewEncoder
 from kaug_hf.modeling.layers.dropout import drop_some
 
 
-class HAAVModel(CaptionerModel):
+class HAAVModel(EncoderDecoderCaptioner):
     """Encodes each view of an image separately, and weighs the views anew for every word."""
 
     config_class = HAAVConfig

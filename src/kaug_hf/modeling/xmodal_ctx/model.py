@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from kaug_hf.knowledge.retriever import Retriever
 from kaug_hf.modeling.captioner.detector import Detector
+from kaug_hf.modeling.captioner.encoder_decoder import EncodedImages, EncoderDecoderCaptioner
 from kaug_hf.modeling.captioner.features import Features
-from kaug_hf.modeling.captioner.model import CaptionerModel, EncodedImages
 from kaug_hf.modeling.xmodal_ctx.config import XmodalCtxConfig
 from kaug_hf.modeling.xmodal_ctx.decoder import MeshedLayer
 from kaug_hf.modeling.xmodal_ctx.encoder import ContextEncoder
 
 
-class XmodalCtxModel(CaptionerModel):
+class XmodalCtxModel(EncoderDecoderCaptioner):
     """The meshed-memory transformer, reading retrieved text beside its objects or grid cells."""
 
     config_class = XmodalCtxConfig

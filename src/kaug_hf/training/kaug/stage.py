@@ -1,6 +1,5 @@
 """KAug's training stage: from conversations or captions to a trainer."""
 
-import sys
 from dataclasses import dataclass, fields
 from itertools import chain
 from pathlib import Path
@@ -20,8 +19,9 @@ from kaug_hf.modeling.kaug import KAugConfig, KAugModel, KAugProcessor, hosts
 from kaug_hf.modeling.kaug.model import DEFAULT_HOST
 from kaug_hf.processors.text import as_sentence
 from kaug_hf.training.cache import fingerprint, photo_digests
+from kaug_hf.training.kaug.answers import AnswerTokenizer
 from kaug_hf.training.kaug.cache import PhotoCache
-from kaug_hf.training.kaug.collator import AnswerTokenizer, ConversationCollator
+from kaug_hf.training.kaug.collator import ConversationCollator
 from kaug_hf.training.kaug.examples import own_entries, photos_of, read_examples
 from kaug_hf.training.kaug.trainer import KAugTrainer, upcast_trained
 from kaug_hf.training.recipe import Recipe
@@ -99,10 +99,9 @@ class KAugStage:
         collator = ConversationCollator(
             AnswerTokenizer(model, processor, self.options.max_length), files, filler, own
         )
-        if not distributed.rank():
-            sizes = [sum(map(len, split)) for split in (train, validation)]
-            kind = "captions" if captions else "conversations"
-            print(f"Training on {sizes[0]} {kind}, validating on {sizes[1]}", file=sys.stderr)
+        sizes = [sum(map(len, split)) for split in (train, validation)]
+        kind = "captions" if captions else "conversations"
+        distributed.say(f"Training on {sizes[0]} {kind}, validating on {sizes[1]}")
         trainer = KAugTrainer(model, args, collator, train, validation or None, processing_class=processor)
         trainer.connector_learning_rate = self.options.connector_learning_rate
         return trainer
