@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
 from PIL import Image
 from torch import Tensor
 
@@ -12,6 +11,7 @@ from kaug_hf.explain.explanation import Explanation, Graph, Match, RegionMatches
 from kaug_hf.explain.words import Span
 from kaug_hf.modeling.captioner.config import TEXT_PREFIX
 from kaug_hf.modeling.clmiu.inspection import inspect_caption
+from kaug_hf.modeling.kaug import hosts
 
 _MATCHES_PER_REGION = 4
 
@@ -25,14 +25,25 @@ class Run(NamedTuple):
     spans: list[Span]
 
 
-def _regions(
-    model: Any, pixels: Tensor, count: Callable[[str], int], used: Callable[[str], bool]
-) -> list[RegionMatches]:
+def encoded(model: Any, inputs: Any) -> dict[str, Any]:
+    """The inputs with `features` in place of pixels, since an explanation runs the model many times."""
+    inputs = dict(inputs)
+    if model.config.model_type == "kaug":
+        regions = model.retriever(inputs.pop("retriever_pixel_values")).queries
+        features = {"regions": regions, "image": hosts.image_features(model.host, inputs)}
+    else:
+        features = model.frozen_views(
+            inputs.pop("pixel_values"), inputs.pop("detector_pixel_values", None), None
+        )
+    return {**inputs, "features": features}
+
+
+def _regions(run: Run, count: Callable[[str], int], used: Callable[[str], bool]) -> list[RegionMatches]:
     """Each region's best entries: `count` for its region set, and `used` for an entry's text."""
-    if model.knowledge is None:
+    if (model := run.model).knowledge is None:
         return []
     regions = []
-    for region, query in zip(model.retriever.regions, model.retriever(pixels).queries[0], strict=True):
+    for region, query in zip(model.retriever.regions, run.inputs["features"]["regions"][0], strict=True):
         if k := count(region.name.partition("/")[0]):
             (scores,), (rows,) = model.knowledge.search(query[None], k)
             ranked = zip(model.knowledge.entries(rows), scores.tolist(), strict=True)
@@ -50,9 +61,8 @@ def _kaug(found: Explanation, run: Run) -> None:
         return
     (hint,) = run.model.retrieve(**run.inputs)
     told = {entry.text for entry in hint.entries}
-    pixels = run.inputs["retriever_pixel_values"]
     found.hint = hint.text.strip()
-    found.regions = _regions(run.model, pixels, lambda _: _MATCHES_PER_REGION, told.__contains__)
+    found.regions = _regions(run, lambda _: _MATCHES_PER_REGION, told.__contains__)
     # An entry that the question names need not be among any region's best.
     for entry in hint.entries:
         matches = next(region.matches for region in found.regions if region.name == entry.region)
@@ -60,10 +70,9 @@ def _kaug(found: Explanation, run: Run) -> None:
             matches.append(Match(entry.text, entry.score, True))
 
 
-@torch.no_grad()
 def _encoder_decoder(found: Explanation, run: Run) -> None:
     model, words = run.model, [span.places for span in run.spans]
-    found.regions = _regions(model, run.inputs["pixel_values"], lambda name: _texts_read(model, name), bool)
+    found.regions = _regions(run, lambda name: _texts_read(model, name), bool)
     if not words:
         return
     views = model.read_views(**run.inputs)
@@ -90,7 +99,7 @@ def _clmiu(found: Explanation, run: Run) -> None:
     def used(text: str) -> bool:
         return not seeds or not seeds.isdisjoint(model.graph.find(text))
 
-    found.regions = _regions(model, run.inputs.get("pixel_values"), count, used)
+    found.regions = _regions(run, count, used)
     special = run.processor.tokenizer.all_special_ids
     places = [place for place, token in enumerate(run.ids[1:].tolist()) if token not in special]
     for word, span in zip(found.words, run.spans, strict=True):

@@ -8,7 +8,7 @@ import torch
 from kaug_hf.data.images import is_url, open_image
 from kaug_hf.errors import InputError
 from kaug_hf.explain.explanation import Explanation, Word
-from kaug_hf.explain.families import FAMILIES, Run
+from kaug_hf.explain.families import FAMILIES, Run, encoded
 from kaug_hf.explain.page import PHOTO_SIDE
 from kaug_hf.explain.words import probabilities, word_spans
 from kaug_hf.inference.generation import as_texts, check_answers_questions, prepare, write_ids, write_texts
@@ -50,6 +50,7 @@ def explain(
     inputs = prepare(processor, [photo], [question] if question else None).to(model.device)
     store = model.knowledge if knowledge == OWN else None if knowledge == "none" else knowledge
     with observed(model), model.knowing(store):
+        inputs = encoded(model, inputs)
         sequences, _ = write_ids(model, inputs, **generate_kwargs)
         text, ids = as_texts(processor, inputs, sequences)[0][0], sequences[0, 0].clone()
         # An encoder-decoder's ids begin with a token that it was given.
