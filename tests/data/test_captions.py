@@ -8,6 +8,7 @@ from PIL import Image
 
 from kaug_hf.data.captions import load_captions
 from kaug_hf.data.images import open_image
+from kaug_hf.data.layouts import is_hub_dataset
 from kaug_hf.errors import InputError
 
 CAPTIONS = {"0.png": ["a dog, running", "一只狗"], "1.png": ["a cat"], "2.png": ["a bird"]}
@@ -256,3 +257,11 @@ def test_accents_saved_by_a_mac_and_ids_saved_by_pandas(tmp_path):
     annotations = [{"image_id": 7.0, "caption": "a cafe\u0301\0"}]
     write(tmp_path / "captions.json", {"images": images, "annotations": annotations})
     assert contents(load_captions(tmp_path, make_validation=False)) == {"train": {"café.png": ["a café"]}}
+
+
+def test_a_models_store_beside_the_photos_is_no_parquet_dataset(tmp_path):
+    (tmp_path / "model/knowledge").mkdir(parents=True)
+    (tmp_path / "model/knowledge/entries.parquet").touch()
+    assert not is_hub_dataset(tmp_path)
+    (tmp_path / "train.parquet").touch()
+    assert is_hub_dataset(tmp_path)
