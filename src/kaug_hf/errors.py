@@ -13,6 +13,10 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0]
 
 
+def one_line(error: BaseException) -> str:
+    return " ".join(str(error).split())
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra provides it."""
     try:

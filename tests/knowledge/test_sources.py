@@ -101,7 +101,7 @@ def test_photo_folders_teach_their_names(tmp_path, monkeypatch):
 
 
 def test_wordnet_is_recognised(tmp_path, monkeypatch):
-    monkeypatch.setattr("kaug_hf.knowledge.sources.wordnet.read_wordnet", lambda folder: [Entry(str(folder))])
+    monkeypatch.setattr("kaug_hf.knowledge.sources.read_wordnet", lambda folder=None: [Entry(str(folder))])
     write(tmp_path / "data.noun")
     assert typed(tmp_path) + typed("wordnet") == [(str(tmp_path), "text"), ("None", "text")]
 

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from transformers import CONFIG_MAPPING, MODEL_MAPPING, PROCESSOR_MAPPING, PreTrainedTokenizerFast
 
 from kaug_hf.convert.pickles import read_weights, read_words
-from kaug_hf.errors import InputError
+from kaug_hf.errors import InputError, one_line
 from kaug_hf.modeling.captioner.model import CaptionerModel
 from kaug_hf.processors.caption_tokenizer import SPECIAL_TOKENS
 from kaug_hf.processors.captioner import CaptionerProcessor
@@ -75,7 +75,7 @@ def convert(
             state["contrast.queue_images"] = model.contrast.queue_images
         model.load_state_dict(state)
     except (KeyError, RuntimeError) as error:
-        reason = " ".join(str(error).split())[:200]
+        reason = one_line(error)[:200]
         raise InputError(
             f"{weights} is neither HAAV's nor Xmodal-Ctx's ({reason}); give the authors' .pth file"
         ) from error

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from kaug_hf.data.limits import MAX_PIXELS, MAX_SIDE
-from kaug_hf.errors import InputError, require
+from kaug_hf.errors import InputError, one_line, require
 
 _HEIC_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
 _TURNS = {
@@ -51,8 +51,7 @@ def decode(source: Path | io.BytesIO | Image.Image, name: str, min_size: int | N
     except MemoryError as error:
         raise InputError(f"{name}: too large for the memory that is free; shrink it") from error
     except Exception as error:  # each codec has its own, and one photo must not end a night's run
-        reason = " ".join(str(error).split())
-        raise InputError(f"{name}: damaged image ({reason}); copy or download it again") from error
+        raise InputError(f"{name}: damaged image ({one_line(error)}); copy or download it again") from error
 
 
 @contextmanager

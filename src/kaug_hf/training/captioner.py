@@ -10,7 +10,7 @@ from transformers.utils import SAFE_WEIGHTS_NAME
 
 from kaug_hf import distributed
 from kaug_hf.data.captions import load_captions
-from kaug_hf.errors import InputError
+from kaug_hf.errors import InputError, one_line
 from kaug_hf.hub.files import read_config
 from kaug_hf.knowledge.encoders import canonical_name
 from kaug_hf.knowledge.graph.build import graph_files
@@ -119,9 +119,7 @@ class CaptionerStage:
         try:
             copy.deepcopy(model.generation_config).update(**plan.self_critical or {})
         except ValueError as error:
-            raise InputError(
-                f"{' '.join(str(error).split()).rstrip('.')}; correct the recipe's self_critical"
-            ) from error
+            raise InputError(f"{one_line(error).rstrip('.')}; correct the recipe's self_critical") from error
         if sources.features:
             sources.features.check_used(model.config.external_views)
         return model, processor

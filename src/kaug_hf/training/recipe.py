@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from transformers import TrainingArguments
 
-from kaug_hf.errors import InputError, require
+from kaug_hf.errors import InputError, one_line, require
 from kaug_hf.hub.files import read_config
 from kaug_hf.runtime import best_device, best_dtype
 from kaug_hf.training.presets import load_preset, preset_names
@@ -83,7 +83,7 @@ class Recipe:
         try:
             args = TrainingArguments(**given, output_dir=str(output_dir), remove_unused_columns=False)
         except (TypeError, ValueError) as error:
-            raise InputError(f"bad training arguments: {' '.join(str(error).split())}") from error
+            raise InputError(f"bad training arguments: {one_line(error)}") from error
         sizes = (args.train_batch_size, args.eval_batch_size, args.gradient_accumulation_steps)
         if min(*sizes, args.num_train_epochs) <= 0:
             raise InputError("batch sizes, gradient_accumulation_steps and num_train_epochs must be above 0")

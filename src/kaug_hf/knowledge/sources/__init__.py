@@ -15,6 +15,7 @@ from kaug_hf.knowledge.sources.photos import read_photos
 from kaug_hf.knowledge.sources.table import read_table
 from kaug_hf.knowledge.sources.text import read_text
 from kaug_hf.knowledge.sources.visual_genome import FILE_NAMES, is_visual_genome, read_visual_genome
+from kaug_hf.knowledge.sources.wordnet import read_wordnet
 
 __all__ = ["caption_entries", "read_source"]
 
@@ -30,9 +31,9 @@ def read_source(source: str | Path) -> Iterator[Entry]:
 def _recognise(source: str | Path) -> Iterable[Entry]:
     path = Path(source).expanduser()
     if (path / "data.noun").is_file():
-        return _read_wordnet(path)
+        return read_wordnet(path)
     if str(source) == "wordnet":
-        return _read_wordnet(None)
+        return read_wordnet()
     if path.is_dir():
         return _read_folder(path)
     if path.exists():
@@ -40,12 +41,6 @@ def _recognise(source: str | Path) -> Iterable[Entry]:
     if is_hub_id(str(source)):
         return read_captions(source)
     raise InputError(f"{source}: no such file or folder; check the path")
-
-
-def _read_wordnet(folder: Path | None) -> Iterable[Entry]:
-    from kaug_hf.knowledge.sources.wordnet import read_wordnet
-
-    return read_wordnet(folder)
 
 
 def _read_folder(folder: Path) -> Iterable[Entry]:

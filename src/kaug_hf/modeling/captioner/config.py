@@ -11,6 +11,7 @@ from kaug_hf.knowledge.regions import REGION_SETS
 from kaug_hf.knowledge.retriever import RetrieverConfig
 from kaug_hf.modeling.base import KnowledgeConfig
 from kaug_hf.modeling.captioner.detector import BOX_VALUES
+from kaug_hf.modeling.layers.projection import Projection
 from kaug_hf.modeling.layers.sublayers import LayerSpec
 
 TEXT_PREFIX = "text_"
@@ -169,6 +170,10 @@ class CaptionerConfig(KnowledgeConfig):
             self.activation_dropout,
             self.norm_first,
         )
+
+    def projection(self, size: int) -> Projection:
+        """A new layer that takes a view's vectors into the model."""
+        return Projection(size, self.hidden_size, self.channel_dropout, self.standardize_features)
 
     def get_text_config(self, decoder: bool | None = None, encoder: bool | None = None) -> Self:
         # The stock method would make a deep copy for every batch that is generated.

@@ -8,7 +8,6 @@ from kaug_hf.modeling.captioner.config import is_retrieved
 from kaug_hf.modeling.captioner.features import Features
 from kaug_hf.modeling.clmiu.config import PATCHES_VIEW, CLMIUConfig
 from kaug_hf.modeling.layers.positions import sinusoid
-from kaug_hf.modeling.layers.projection import Projection
 
 
 class PatchEmbedding(nn.Module):
@@ -39,14 +38,7 @@ class ViewEmbedding(nn.Module):
         sizes = config.view_sizes
         self.names = sorted(sizes, key=lambda name: name != config.main_view)
         self.patches = PatchEmbedding(config) if sizes.pop(PATCHES_VIEW, None) else None
-        self.projections = nn.ModuleDict(
-            {
-                name: Projection(
-                    size, config.hidden_size, config.channel_dropout, config.standardize_features
-                )
-                for name, size in sizes.items()
-            }
-        )
+        self.projections = nn.ModuleDict({name: config.projection(size) for name, size in sizes.items()})
         self.position_scale = config.position_scale
 
     def forward(self, views: Features) -> tuple[Tensor, Tensor]:

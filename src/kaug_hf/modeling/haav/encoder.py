@@ -11,7 +11,6 @@ from kaug_hf.modeling.haav.config import HAAVConfig
 from kaug_hf.modeling.layers.dropout import drop_some, spoil
 from kaug_hf.modeling.layers.encoder import MemoryEncoder
 from kaug_hf.modeling.layers.positions import sinusoid
-from kaug_hf.modeling.layers.projection import Projection
 
 
 class EncodedViews(NamedTuple):
@@ -36,14 +35,8 @@ class ViewEncoder(nn.Module):
         super().__init__()
         self.sequence_dropout, self.view_noise = config.sequence_dropout, config.view_noise
         self.position_scale = config.position_scale
-        self.projections = nn.ModuleDict(
-            {
-                name: Projection(
-                    size, config.hidden_size, config.channel_dropout, config.standardize_features
-                )
-                for name, size in config.view_sizes.items()
-            }
-        )
+        sizes = config.view_sizes
+        self.projections = nn.ModuleDict({name: config.projection(size) for name, size in sizes.items()})
         self.encoding = config.view_encoding
         shape = config.layer_spec, config.encoder_layers, config.memory_slots
         self.transformer = (

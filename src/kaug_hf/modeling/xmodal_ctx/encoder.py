@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from kaug_hf.modeling.captioner.config import IMAGE_VIEW, is_retrieved
 from kaug_hf.modeling.layers.encoder import MemoryEncoder
 from kaug_hf.modeling.layers.positions import sinusoid
-from kaug_hf.modeling.layers.projection import Projection
 from kaug_hf.modeling.xmodal_ctx.config import XmodalCtxConfig
 
 
@@ -15,14 +14,10 @@ class ContextEncoder(nn.Module):
         super().__init__()
         sizes = config.view_sizes
         image_size = sizes.pop(IMAGE_VIEW, None) if config.conditioning == "fc" else None
-
-        def projection(size: int) -> Projection:
-            return Projection(size, config.hidden_size, config.channel_dropout, config.standardize_features)
-
-        self.projections = nn.ModuleDict({name: projection(size) for name, size in sizes.items()})
+        self.projections = nn.ModuleDict({name: config.projection(size) for name, size in sizes.items()})
         # A projection is named after the view that it reads, which is how `fit_features` finds its input.
         self.conditions = nn.ModuleDict(
-            {name: nn.ModuleDict({IMAGE_VIEW: projection(image_size)}) for name in sizes if image_size}
+            {name: nn.ModuleDict({IMAGE_VIEW: config.projection(image_size)}) for name in sizes if image_size}
         )
         self.transformer = MemoryEncoder(config.layer_spec, config.encoder_layers, config.memory_slots)
 
