@@ -18,3 +18,9 @@ def best_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def has_int8() -> bool:
+    """Whether the CPU multiplies 8-bit integers exactly and fast, and KAUG_INT8=0 has not turned that off."""
+    has_vnni = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_vnni", "avx_vnni"))
+    return has_vnni and torch.backends.mkldnn.is_available() and os.environ.get("KAUG_INT8") != "0"

@@ -20,6 +20,16 @@ def test_batches_equal_single_calls_in_order(pipe, beams):
         assert pipe(PHOTOS, batch_size=batch_size, generate_kwargs={"num_beams": beams}) == singles
 
 
+def test_lists_are_batched_unless_streamed(pipe):
+    rows = []
+    hook = pipe.model.retriever.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
+    pipe(PHOTOS)
+    pipe(PHOTOS[:2], streamer=tf.TextStreamer(pipe.processor.tokenizer))
+    next(iter(pipe(photo for photo in PHOTOS)))
+    hook.remove()
+    assert rows == [5, 1, 1, 1]
+
+
 def test_several_sequences_are_grouped_by_image(pipe):
     options = {"num_beams": 3, "num_return_sequences": 2}
     together = pipe(PHOTOS[:2], batch_size=2, **options)

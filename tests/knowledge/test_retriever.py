@@ -63,13 +63,25 @@ def test_real_crops_and_texts_match_the_stock_model(name, request):
 
 
 def test_one_pass_is_the_pooling_head_on_the_regions_patches(siglip):
-    retriever = Retriever.from_encoder(siglip)
+    retriever = Retriever.from_encoder(siglip, mode="one_pass")
     queries, patches = retriever(retriever.pixels([tiny.photo(0)]))
     grid = patches.unflatten(1, (10, 10))
     for number, region in enumerate(retriever.regions):
         left, top, right, bottom = region.pixel_box(10, 10)
         expected = retriever.tower.model.head(grid[:, top:bottom, left:right].flatten(1, 2))
         torch.testing.assert_close(queries[:, number], normalize(expected), atol=1e-4, rtol=0)
+
+
+def test_patch_means_add_each_regions_mean_patch_to_the_whole_image(siglip):
+    retriever = Retriever.from_encoder(siglip)
+    queries, patches = retriever(retriever.pixels([tiny.photo(0), tiny.photo(1)]))
+    head, grid = retriever.tower.model.head, patches.unflatten(1, (10, 10))
+    whole = normalize(head(patches))
+    torch.testing.assert_close(queries[:, 0], whole)
+    for number, region in enumerate(retriever.regions[1:], 1):
+        left, top, right, bottom = region.pixel_box(10, 10)
+        local = normalize(head(grid[:, top:bottom, left:right].mean((1, 2))[:, None]))
+        torch.testing.assert_close(queries[:, number], normalize(local + 0.4 * whole), atol=1e-4, rtol=0)
 
 
 def test_an_encoder_with_no_pooling_head_uses_real_crops(clip, siglip):
@@ -82,7 +94,7 @@ def test_extreme_shapes(clip, size):
     assert encode(Retriever.from_encoder(clip), [Image.new("RGB", size, "red")]).isfinite().all()
 
 
-@pytest.mark.parametrize(("vision", "mode"), [(NATIVE_VIT, "crops"), (TIMM_SIGLIP, "one_pass")])
+@pytest.mark.parametrize(("vision", "mode"), [(NATIVE_VIT, "crops"), (TIMM_SIGLIP, "patch_means")])
 def test_open_clip_matches_its_own_encoders(tmp_path, vision, mode):
     open_clip = pytest.importorskip("open_clip")
     text = {"context_length": 16, "width": 32, "heads": 2, "layers": 1}

@@ -13,16 +13,15 @@ from typing import Annotated, TextIO
 import typer
 
 from kaug_hf.data.images import open_image
-from kaug_hf.data.tables import printable
+from kaug_hf.data.text import printable
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.build import build_store
 from kaug_hf.knowledge.entry import Entry
-from kaug_hf.knowledge.retriever import Retriever
+from kaug_hf.knowledge.retriever import Retriever, RetrieverConfig
 from kaug_hf.knowledge.selection import Retrieved, select_entries
 from kaug_hf.knowledge.sources import read_source
 from kaug_hf.knowledge.store import KnowledgeStore
 from kaug_hf.knowledge.store_files import MANIFEST
-from kaug_hf.runtime import best_device, best_dtype
 
 app = typer.Typer(help="Build and search knowledge stores.", no_args_is_help=True)
 
@@ -82,9 +81,7 @@ def search(
     """Print what a photo retrieves, best first: text, score, type and region."""
     photo = open_image(image)
     knowledge = KnowledgeStore.from_pretrained(store)
-    device = best_device()
-    mode = "crops" if crops else "one_pass"
-    retriever = Retriever.from_encoder(knowledge.encoder, best_dtype(device), mode=mode).to(device)
+    retriever = Retriever.fastest(knowledge.encoder, mode="crops" if crops else RetrieverConfig.mode)
     (queries,) = retriever(retriever.pixels([photo])).queries
     entries = select_entries(knowledge, queries, retriever.regions, count)
     if not entries:

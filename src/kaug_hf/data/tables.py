@@ -106,11 +106,6 @@ def read_json_items(path: Path, prefix: str) -> Iterator[Any]:
             raise InputError(f"{path}: invalid JSON ({reason}); {fix}") from error
 
 
-def printable(text: str) -> str:
-    """One line that a terminal shows rather than obeys."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
-
-
 def as_id(cell: Any) -> str:
     """An id as text. pandas writes 12 as 12.0 in a column that has blanks."""
     return "" if cell is None else re.sub(r"^(\d+)\.0$", r"\1", str(cell).strip())

@@ -53,3 +53,8 @@ def clean_text(text: str, where: str = "a text") -> str:
     """One spelling for text that looks the same: composed accents, single spaces and no control codes."""
     check_text(text, where)
     return " ".join(unicodedata.normalize("NFC", _CONTROLS.sub("", text)).split())
+
+
+def printable(text: str) -> str:
+    """One line that a terminal shows rather than obeys."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)

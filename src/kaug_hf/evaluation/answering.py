@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.utils.data import default_collate
 
+from kaug_hf import int8
 from kaug_hf.data.digests import digest, settings_digest
 from kaug_hf.data.feature_files import FeatureFiles
 from kaug_hf.errors import InputError
@@ -85,6 +86,7 @@ class Answerer:
         return {
             "model_fingerprint": settings_digest(settings, samples)[:16],
             "dtype": str(self.model.dtype).removeprefix("torch."),
+            "int8": int8.is_used(self.model),
             "store": " + ".join(_describe_store(one) for one in self.members if one.knowledge) or None,
             "decoding": f"{self.beams} beams" if self.beams > 1 else "greedy",
             "max_new_tokens": self.options.get("max_new_tokens"),
@@ -96,6 +98,7 @@ class Answerer:
             frozen = [member.retriever for member in self.members if member.retriever is not None]
             if self.is_kaug:
                 frozen.append(self.model.host.get_encoder("image"))
+                stack.enter_context(int8.products(self.model.host))  # every condition gets the same features
                 stack.enter_context(wrapped(self.processor.image_processor, "preprocess", without_repeats))
             self._encoders = [
                 stack.enter_context(wrapped(one, "forward", RememberingEncoder)) for one in frozen

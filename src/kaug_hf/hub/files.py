@@ -2,9 +2,12 @@
 
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import snapshot_download
+from tqdm import tqdm
 from transformers.utils import cached_file
 
 from kaug_hf.data.layouts import HUB_ID
@@ -72,6 +75,22 @@ def fetch(source: str | Path, filename: str, what: str, **options: Any) -> Path:
         ) from error
 
 
+class _NoBar(tqdm):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options | {"disable": True})
+
+
+def processor_folder(source: str | Path) -> str:
+    """Where to load a stock model's processor or tokenizer from. By Hub id, that takes twenty requests."""
+    if Path(source).is_dir():
+        return str(source)
+    try:
+        patterns = ["*.json", "*.jinja", "*.txt", "*.model"]
+        return snapshot_download(str(source), allow_patterns=patterns, tqdm_class=_NoBar)
+    except (OSError, ValueError):  # transformers may need fewer files, and otherwise says what is wrong
+        return str(source)
+
+
 def read_json(file: Path) -> dict[str, Any]:
     data = Nesting(file).check(file.read_bytes())
     try:
@@ -101,7 +120,8 @@ def check_contained(source: str | Path, **options: Any) -> None:
     else:
         # Loading one model asks several times, and each file costs a request.
         if (repository := repr((source, options))) not in _hub_settings:
-            found = (_download_if_any(source, name, options) for name in _HUB_SETTINGS)
+            with ThreadPoolExecutor() as requests:
+                found = requests.map(lambda name: _download_if_any(source, name, options), _HUB_SETTINGS)
             _hub_settings[repository] = list(filter(None, found))
         settings = [file for file in _hub_settings[repository] if file.is_file()]
     for file in settings:

@@ -8,6 +8,7 @@ import torch
 from safetensors import SafetensorError
 from transformers import AutoModel, AutoProcessor
 
+from kaug_hf import int8
 from kaug_hf.errors import InputError, first_line
 from kaug_hf.hub.files import read_config
 from kaug_hf.knowledge.store import BUNDLED, KnowledgeStore
@@ -38,7 +39,7 @@ def load(
         return _ensemble([load(one, knowledge, device=device, dtype=dtype) for one in model])
     name = str((model[0] if isinstance(model, list | tuple) and model else model) or DEFAULT_HOST)
     device = torch.device(device) if device else best_device()
-    dtype = dtype or best_dtype(device)
+    is_exact, dtype = dtype is not None, dtype or best_dtype(device)
     is_ours = "format_version" in read_config(name, "model")
     if knowledge == "none":
         knowledge = None
@@ -60,7 +61,7 @@ def load(
     except (OSError, SafetensorError, ValueError) as error:
         reason = first_line(error).rstrip(".")
         raise InputError(f"cannot load model {name} ({reason}); copy or download it again") from error
-    return loaded.to(device), processor
+    return (loaded if is_exact else int8.allowed(loaded)).to(device), processor
 
 
 def _ensemble(loaded: list[tuple[Any, Any]]) -> tuple[CaptionerEnsemble, Any]:

@@ -1,5 +1,6 @@
 """`pipeline("image-to-text")`, which transformers 5 removed."""
 
+from collections.abc import Sized
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,10 @@ from transformers import AutoModelForImageTextToText
 from transformers.pipelines import PIPELINE_REGISTRY
 from transformers.pipelines.base import Pipeline
 
+from kaug_hf import int8
 from kaug_hf.errors import InputError
 from kaug_hf.hub.push import Pushable
-from kaug_hf.inference.generation import prepare, write_texts
+from kaug_hf.inference.generation import BATCH_SIZE, prepare, write_texts
 from kaug_hf.modeling.base import KnowledgeModel
 from kaug_hf.modeling.captioner.ensemble import CaptionerEnsemble
 
@@ -18,6 +20,8 @@ TASK = "image-to-text"
 # The same pipeline under a name that needs no patch.
 OWN_TASK = "kaug-caption"
 _STOCK_TASK = "image-text-to-text"
+# `generate` options that refuse a batch.
+_ONE_AT_A_TIME = {"streamer", "assistant_model", "prompt_lookup_num_tokens"}
 
 
 class CaptionPipeline(Pushable, Pipeline):
@@ -47,6 +51,10 @@ class CaptionPipeline(Pushable, Pipeline):
         inputs = images if inputs is None else inputs
         if inputs is None:
             raise InputError("the pipeline got no image; pass a path, URL or PIL image, or a list of them")
+        options = self._forward_params | kwargs | (kwargs.get("generate_kwargs") or {})
+        # A generator may be live, and a batch would hold its first answers back.
+        if isinstance(inputs, Sized) and not (self._batch_size or options.keys() & _ONE_AT_A_TIME):
+            kwargs.setdefault("batch_size", BATCH_SIZE)
         if isinstance(inputs, list | tuple):
             return super().__call__(list(inputs), **kwargs) if inputs else []
         return super().__call__(inputs, **kwargs)
@@ -81,11 +89,21 @@ class CaptionPipeline(Pushable, Pipeline):
         self.processor.save_pretrained(save_directory)
 
 
+class _PipelineModel(AutoModelForImageTextToText):
+    """Given no dtype, a pipeline's towers are as fast as the command's."""
+
+    @classmethod
+    def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
+        model = AutoModelForImageTextToText.from_pretrained(*args, **kwargs)
+        is_free = isinstance(model, KnowledgeModel) and kwargs.get("dtype") == "auto"
+        return int8.allowed(model) if is_free else model
+
+
 def register_pipeline() -> None:
     default = PIPELINE_REGISTRY.supported_tasks[_STOCK_TASK]["default"]
     for task in (TASK, OWN_TASK):
         PIPELINE_REGISTRY.register_pipeline(
-            task, CaptionPipeline, pt_model=AutoModelForImageTextToText, default=default, type="multimodal"
+            task, CaptionPipeline, pt_model=_PipelineModel, default=default, type="multimodal"
         )
     # transformers renames the task before it looks in the registry.
     if rename := getattr(transformers.pipelines, "_resolve_deprecated_task", None):

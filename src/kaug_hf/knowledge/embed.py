@@ -1,7 +1,5 @@
 """Embedding many texts or photos, with progress, and resuming after a kill."""
 
-import hashlib
-import json
 import logging
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -13,7 +11,8 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import normalize
 from tqdm.auto import tqdm
 
-from kaug_hf import distributed
+from kaug_hf import distributed, int8
+from kaug_hf.data.digests import content_digest, settings_digest
 from kaug_hf.knowledge.encoders import TEXT_TOWERS, backend_of
 from kaug_hf.knowledge.encoders.base import TextTower
 from kaug_hf.knowledge.retriever import Retriever
@@ -38,11 +37,11 @@ class Embedder:
 
     @cached_property
     def _text_tower(self) -> TextTower:
-        return TEXT_TOWERS[backend_of(self.encoder)](self.encoder, self.dtype).to(self.device)
+        return int8.allowed(TEXT_TOWERS[backend_of(self.encoder)](self.encoder, self.dtype).to(self.device))
 
     @cached_property
     def _retriever(self) -> Retriever:
-        return Retriever.from_encoder(self.encoder, self.dtype).to(self.device)
+        return Retriever.fastest(self.encoder)
 
     def texts(self, texts: Sequence[str]) -> torch.Tensor:
         """Unit embeddings, [texts, dim], in half precision."""
@@ -57,14 +56,17 @@ class Embedder:
 
     def photos(self, photos: Sequence[Path]) -> torch.Tensor:
         """Unit embeddings of every region, the whole photo first: [photos, regions, dim]."""
-        return self._run(photos, _PHOTOS_PER_SHARD, "photos", _fingerprint, self._embed_photos)["embeddings"]
+        return self._run(photos, _PHOTOS_PER_SHARD, "photos", content_digest, self._embed_photos)[
+            "embeddings"
+        ]
 
     @torch.no_grad()
     def _embed_texts(self, texts: list[str]) -> Shard:
         step = 32 if self.device.type == "cpu" else len(texts)
-        embeddings = torch.cat([self._text_tower(texts[i : i + step]) for i in range(0, len(texts), step)])
+        with int8.products(self._text_tower):
+            parts = [self._text_tower(texts[i : i + step]) for i in range(0, len(texts), step)]
         return {
-            "embeddings": normalize(embeddings.float(), dim=-1).half().cpu(),
+            "embeddings": normalize(torch.cat(parts).float(), dim=-1).half().cpu(),
             "truncated": torch.arange(len(texts)) < self._text_tower.count_truncated(texts),
         }
 
@@ -76,7 +78,7 @@ class Embedder:
         items: Sequence[Any],
         step: int,
         unit: str,
-        identify: Callable[[Any], str],
+        identify: Callable[[Any], str | None],
         embed: Callable[[list[Any]], Shard],
     ) -> Shard:
         def shard(start: int) -> Shard:
@@ -98,18 +100,13 @@ class Embedder:
                 progress.update(min(step, len(items) - start))
         return whole
 
-    def _shard(self, items: list[Any], identity: list[str], embed: Callable[[list[Any]], Shard]) -> Shard:
+    def _shard(self, items: list[Any], identity: list[Any], embed: Callable[[list[Any]], Shard]) -> Shard:
         if self.work_dir is None:
             return embed(items)
         # Named by content, so an edited source never meets a stale shard.
-        digest = hashlib.sha256(json.dumps([self.encoder, identity]).encode()).hexdigest()
-        file = self.work_dir / f"{digest}.safetensors"
+        file = self.work_dir / f"{settings_digest([self.encoder, identity])}.safetensors"
         if not file.exists():
             self.work_dir.mkdir(parents=True, exist_ok=True)
             save_file(embed(items), file.with_suffix(".tmp"))
             file.with_suffix(".tmp").replace(file)
         return load_file(file)
-
-
-def _fingerprint(photo: Path) -> str:
-    return hashlib.sha256(photo.read_bytes()).hexdigest() if photo.is_file() else str(photo)

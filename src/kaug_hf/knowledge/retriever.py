@@ -9,13 +9,17 @@ import torch
 from torch import nn
 from transformers import PreTrainedConfig
 
+from kaug_hf import int8
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.encoders import DEFAULT_ENCODER, VISION_TOWERS, backend_of, canonical_name
 from kaug_hf.knowledge.encoders.base import VisionTower
 from kaug_hf.knowledge.pixels import RegionPixels
 from kaug_hf.knowledge.regions import REGION_SETS, patch_coverage, regions_of
+from kaug_hf.runtime import best_device, best_dtype
 
-MODES = ("one_pass", "crops")
+MODES = ("patch_means", "one_pass", "crops")
+# How much of the whole image each region keeps. docs/knowledge.md gives the method.
+_CONTEXT = 0.4
 
 
 class RetrieverConfig(PreTrainedConfig):
@@ -26,7 +30,8 @@ class RetrieverConfig(PreTrainedConfig):
         tower: The vision tower's own settings.
         preprocessing: The encoder's image preprocessing.
         regions: The region sets to query, in order.
-        mode: `one_pass` pools each region from one pass over the image; `crops` encodes real crops.
+        mode: `crops` encodes real crops. The others encode the image once: `patch_means` gives the pooling
+            head each region's mean patch, and `one_pass` lets it attend to the region's patches.
     """
 
     model_type = "kaug_retriever"
@@ -46,12 +51,12 @@ class RetrieverConfig(PreTrainedConfig):
     embed_dim: int = 768
     patch_dim: int = 768
     regions: list[str] = field(default_factory=lambda: list(REGION_SETS))
-    mode: str = "one_pass"
+    mode: str = "patch_means"
 
     def __post_init__(self, **kwargs: Any) -> None:
         regions_of(self.regions)
         if self.mode not in MODES:
-            raise InputError(f"unknown retrieval mode {self.mode!r}; choose {' or '.join(MODES)}")
+            raise InputError(f"unknown retrieval mode {self.mode!r}; choose from {', '.join(MODES)}")
         super().__post_init__(**kwargs)
 
     @property
@@ -97,6 +102,12 @@ class Retriever(nn.Module):
         )
         return cls(config, tower)
 
+    @classmethod
+    def fastest(cls, encoder: str | Path = DEFAULT_ENCODER, **options: Any) -> Self:
+        """`from_encoder`, on the best device and in the best precision."""
+        device = best_device()
+        return int8.allowed(cls.from_encoder(encoder, best_dtype(device), **options).to(device))
+
     @property
     def pixels(self) -> RegionPixels:
         return RegionPixels(**self.config.pixel_settings)
@@ -115,11 +126,25 @@ class Retriever(nn.Module):
             )
         pixels = pixel_values.flatten(0, 1).to(next(self.parameters()))
         # A CPU is fastest while the activations fit in its cache.
-        outputs = [self.tower(chunk) for chunk in pixels.split(8 if pixels.is_cpu else 256)]
+        with int8.products(self.tower):
+            outputs = [self.tower(chunk) for chunk in pixels.split(8 if pixels.is_cpu else 256)]
         embeddings, patches = (torch.cat(parts) for parts in zip(*outputs, strict=True))
         if self.config.mode == "crops":
             queries, patches = embeddings.unflatten(0, (-1, crops)), patches[::crops]
         else:
-            coverage = patch_coverage(self.regions, math.isqrt(patches.shape[1]))
-            queries = self.tower.pool(patches, coverage.log().to(patches))
-        return ImageFeatures(nn.functional.normalize(queries.float(), dim=-1).contiguous(), patches)
+            queries = self._pool(embeddings, patches)
+        return ImageFeatures(_unit(queries).contiguous(), patches)
+
+    def _pool(self, embeddings: torch.Tensor, patches: torch.Tensor) -> torch.Tensor:
+        coverage = patch_coverage(self.regions, math.isqrt(patches.shape[1]))
+        if self.config.mode == "one_pass":
+            return self.tower.pool(patches, coverage.log().to(patches))
+        # Given a choice, the head reads the few patches that sum up the whole image, wherever they lie.
+        means = (coverage / coverage.sum(1, keepdim=True)).to(patches) @ patches
+        local = self.tower.pool(means.flatten(0, 1)[:, None], means.new_zeros(1, 1))
+        is_part = (coverage < 1).any(1, keepdim=True).to(patches.device)
+        return _unit(local).view(*means.shape[:2], -1) * is_part + _CONTEXT * _unit(embeddings)[:, None]
+
+
+def _unit(vectors: torch.Tensor) -> torch.Tensor:
+    return nn.functional.normalize(vectors.float(), dim=-1)

@@ -19,7 +19,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from kaug_hf import distributed
+from kaug_hf import distributed, int8
 from kaug_hf.data.digests import content_digest, settings_digest
 from kaug_hf.data.skipped import Skipped
 from kaug_hf.errors import InputError
@@ -35,7 +35,7 @@ from kaug_hf.modeling.captioner.features import (
 )
 from kaug_hf.modeling.captioner.model import CaptionerModel
 from kaug_hf.processors.captioner import CaptionerProcessor
-from kaug_hf.runtime import best_device, best_dtype
+from kaug_hf.runtime import best_device, best_dtype, has_int8
 
 Key = TypeVar("Key")
 
@@ -114,12 +114,13 @@ class FeatureCache:
         self.dtype = best_dtype(self.device)
         settings = self.retriever.config
         shape = [settings.tower, settings.pixel_settings, settings.regions, model.config.views.get("grid")]
+        shape += [settings.mode]
         weights = list(self.retriever.state_dict().values())
         if model.detector is not None:
             shape += [model.config.detector_pixels, model.config.views.get(OBJECTS_VIEW)]
             shape += [OBJECT_CLASSES] * model.config.reads_object_classes
             weights += model.detector.state_dict().values()
-        self.folder = Path(folder) / fingerprint([shape, str(self.dtype)], weights)
+        self.folder = Path(folder) / fingerprint([shape, str(self.dtype), has_int8()], weights)
 
     def encode(self, rows: Any, digests: Sequence[str]) -> dict[int, Path]:
         """Encode the photos that are not here yet. Returns each readable row's file; the rest are logged."""
@@ -143,7 +144,7 @@ class FeatureCache:
     @cached_property
     def _fast_retriever(self) -> Retriever:
         """A copy, because casting the model's own would round the weights that it saves."""
-        return copy.deepcopy(self.retriever).to(self.device, self.dtype)
+        return int8.allowed(copy.deepcopy(self.retriever).to(self.device, self.dtype))
 
     def search(self, files: Sequence[Path], image_ids: Sequence[Sequence[str]]) -> list[Path]:
         """Retrieve for these photos from the model's store, leaving out each one's own captions."""

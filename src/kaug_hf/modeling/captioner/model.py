@@ -77,7 +77,7 @@ class CaptionerModel(KnowledgeModel, SharedMemoryDecoding):
         **settings: Any,
     ) -> Self:
         """An untrained captioner on a pretrained retriever. `settings` are the config's fields."""
-        retriever = Retriever.from_encoder(encoder, **(retrieval or {}))
+        retriever = Retriever.from_encoder(encoder, **{"mode": "one_pass", **(retrieval or {})})
         frozen = None
         if detector:
             frozen, settings["detector_pixels"] = Detector.load(detector)

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,32 +11,24 @@ from transformers import AutoModelForImageTextToText, AutoTokenizer, GenerationM
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from kaug_hf.errors import InputError
-from kaug_hf.hub.files import check_followable, download_options, named_in, read_config
+from kaug_hf.hub.files import check_followable, download_options, named_in, processor_folder, read_config
 from kaug_hf.knowledge.encoders import DEFAULT_ENCODER
 from kaug_hf.knowledge.retriever import Retriever
 from kaug_hf.knowledge.store import BUNDLED, KnowledgeStore
-from kaug_hf.modeling.base import KnowledgeModel
 from kaug_hf.modeling.kaug import hosts
-from kaug_hf.modeling.kaug.config import KAugConfig, check_guidance
+from kaug_hf.modeling.kaug.config import KAugConfig
 from kaug_hf.modeling.kaug.decoding import SplicedDecoding
-from kaug_hf.modeling.kaug.hint import Hint, HintWriter
+from kaug_hf.modeling.kaug.loss import answer_logits, token_loss
 from kaug_hf.modeling.kaug.naming import NameInserter
-from kaug_hf.modeling.kaug.noise import spoil
-from kaug_hf.modeling.kaug.packing import pack
-from kaug_hf.modeling.kaug.splice import Spliced, splice
+from kaug_hf.modeling.kaug.reading import HintReader
 from kaug_hf.modeling.kaug.stopping import add_stopping
 from kaug_hf.modeling.kaug.tokens import KnowledgeTokens
 from kaug_hf.modeling.layers.positions import IGNORE
-from kaug_hf.processors.text import last_question
 
 DEFAULT_HOST = "HuggingFaceTB/SmolVLM-256M-Instruct"
-# A generous limit on the answer's length must not squeeze the hint out.
-_ANSWER_ROOM = 64
-_OWN_INPUTS = ("knowledge_mask", "retriever_pixel_values", "is_caption", "features", "own_entries")
-_NO_SLOT = "these inputs have no knowledge slot; make them with this model's processor"
 
 
-class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
+class KAugModel(HintReader, SplicedDecoding, GenerationMixin):
     """Wraps a host model. With no store, or with `guidance=0`, every call is the host's own."""
 
     config: KAugConfig
@@ -51,7 +42,7 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
         super().__init__(config, retriever)
         self.host = host or AutoModelForImageTextToText.from_config(config.host_config)
         self.knowledge_tokens = KnowledgeTokens(config) if config.knowledge_tokens else None
-        self.tokenizer: Any = None  # the host's, for hints
+        self.tokenizer = None
         self.post_init()
 
     @classmethod
@@ -75,7 +66,7 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
         config.host_config = stock.config  # as an argument, it would lose its attention implementation
         model = cls(config, stock, retriever.to(dtype))
         model.generation_config = copy.deepcopy(hosts.language_model(stock).generation_config)
-        model.tokenizer = AutoTokenizer.from_pretrained(host)
+        model.tokenizer = AutoTokenizer.from_pretrained(processor_folder(host))
         model.set_knowledge(store)
         model.origin = (str(host), {})
         return model.eval()
@@ -154,143 +145,6 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
     def get_output_embeddings(self) -> torch.nn.Module:
         return self.host.get_output_embeddings()
 
-    def retrieve(
-        self,
-        input_ids: torch.Tensor,
-        knowledge_mask: torch.Tensor,
-        retriever_pixel_values: torch.Tensor | None = None,
-        attention_mask: torch.Tensor | None = None,
-        is_caption: torch.Tensor | None = None,
-        new_tokens: int = _ANSWER_ROOM,
-        features: Mapping[str, Any] | None = None,
-        labels: torch.Tensor | None = None,
-        own_entries: Sequence[Collection[int]] | None = None,
-        **other_inputs: Any,
-    ) -> list[Hint]:
-        """The hint for each image of a processor's output, with its entries, regions and scores.
-
-        Args:
-            new_tokens: The room to leave for an answer in the host's context.
-        """
-        if self.knowledge is None or self.retriever is None:
-            raise InputError("this model has no store; call set_knowledge() first")
-        rows, queries = (
-            knowledge_mask.nonzero()[:, 0].tolist(),
-            self._queries(retriever_pixel_values, features),
-        )
-        if len(rows) != len(queries):
-            raise InputError(
-                f"the prompts have {len(rows)} knowledge slots for {len(queries)} images; "
-                "use this model's processor, without truncation"
-            )
-        learning = self.training and labels is not None
-        if learning and own_entries is None and self.knowledge.source_images:
-            raise InputError("training images could retrieve their own captions; pass their `own_entries`")
-        mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
-        context = getattr(self.config.get_text_config(), "max_position_embeddings", None) or 10**9
-        writer = HintWriter(self.knowledge, self.retriever.regions, self.tokenizer, self.config)
-        hints: list[Hint] = []
-        last = None
-        for image, (row, is_new) in enumerate(zip(rows, hosts.first_copies(queries), strict=True)):
-            room = min(
-                self.config.max_hint_tokens,
-                (context - int(mask[row].sum()) - min(new_tokens, _ANSWER_ROOM)) // rows.count(row),
-            )
-            questions = self._questions(input_ids[row], mask[row], None if labels is None else labels[row])
-            captions = is_caption is not None and is_caption[row]
-            count = self.config.max_caption_entries if captions else self.config.max_entries
-            own = own_entries[image] if own_entries else ()
-            # A photo's captions share one hint, and so can share its reading.
-            if is_new or last != (questions, count, room, own):
-                items = writer.choose(queries[image], questions, count, own)
-                hint = writer.write(
-                    spoil(items, self.knowledge, self.config, own) if learning else items, room
-                )
-            hints.append(hint)
-            last = (questions, count, room, own)
-        return hints
-
-    def _queries(self, pixels: torch.Tensor | None, features: Mapping[str, Any] | None) -> torch.Tensor:
-        if features and "regions" in features:
-            return features["regions"]
-        if pixels is None or self.retriever is None:
-            raise InputError(_NO_SLOT)
-        first = hosts.first_copies(pixels)
-        return self.retriever(pixels[first]).queries[first.cumsum(0) - 1]
-
-    def _questions(self, ids: torch.Tensor, mask: torch.Tensor, labels: torch.Tensor | None) -> list[str]:
-        """The latest question or, given labels, the one before each answer. No hint may read an answer."""
-        is_answer = torch.zeros_like(mask) if labels is None or self._is_seq2seq else labels != IGNORE
-        tokens = zip(ids[mask.bool()].tolist(), is_answer[mask.bool()].tolist(), strict=True)
-        prompts = [
-            [id_ for id_, _ in run] for answer, run in groupby(tokens, lambda one: one[1]) if not answer
-        ]
-        return [last_question(self.tokenizer.decode(one, skip_special_tokens=True)) for one in prompts]
-
-    def _embed_hints(
-        self, hints: list[Hint], queries: torch.Tensor, device: torch.device
-    ) -> list[torch.Tensor]:
-        """One call of each module, however many hints are empty: ZeRO-3 needs all processes in step."""
-        image_of = {id(hint): image for image, hint in enumerate(hints)}
-        distinct = [hints[image] for image in image_of.values()]
-        ids = [token for hint in distinct for token in hint.token_ids]
-        embeds = self.get_input_embeddings()(torch.tensor(ids, dtype=torch.long, device=device))
-        if self.knowledge_tokens is None:
-            parts = embeds.split([len(hint.token_ids) for hint in distinct])
-        else:
-            parts = self.knowledge_tokens(
-                embeds, distinct, queries[list(image_of.values())], self.knowledge, self.tokenizer
-            ).split([len(hint.token_ids) + len(hint.items) for hint in distinct])
-        embedded = dict(zip(image_of, parts, strict=True))
-        return [embedded[id(hint)] for hint in hints]
-
-    def _read(
-        self,
-        inputs: dict[str, Any],
-        guidance: float,
-        branches: int = 1,
-        new_tokens: int = 0,
-        labels: Any = None,
-    ) -> tuple[Spliced, list[list[Hint]]]:
-        """Take the processor's outputs from `inputs`, and embed them with their hints.
-
-        With two branches, each prompt is followed by a copy that has no hint.
-        """
-        is_hinted = self._is_hinted(inputs, guidance)
-        input_ids, mask = inputs.pop("input_ids"), inputs.pop("attention_mask", None)
-        mask = torch.ones_like(input_ids) if mask is None else mask
-        slots, pixels, is_caption, features, own = (inputs.pop(name, None) for name in _OWN_INPUTS)
-        hints: list[list[Hint]] = [[] for _ in input_ids]
-        after: list[dict[int, torch.Tensor]] = [{} for _ in range(len(input_ids) * branches)]
-        if is_hinted:
-            if slots is None:
-                raise InputError(_NO_SLOT)
-            queries = self._queries(pixels, features)
-            known = {"features": {"regions": queries}, "labels": labels, "own_entries": own}
-            found = self.retrieve(input_ids, slots, None, mask, is_caption, new_tokens, **known)
-            embedded = self._embed_hints(found, queries, input_ids.device)
-            for (row, position), hint, embeds in zip(slots.nonzero().tolist(), found, embedded, strict=True):
-                hints[row].append(hint)
-                after[row * branches][position] = embeds
-        embeds = hosts.embed(self.host, input_ids, inputs, (features or {}).get("image"))
-        embeds, mask = (one.to(embeds.device).repeat_interleave(branches, dim=0) for one in (embeds, mask))
-        return splice(embeds, mask, after), hints
-
-    def _is_hinted(self, inputs: dict[str, Any], guidance: float) -> bool:
-        has_image = any(inputs.get(name) is not None for name in ("pixel_values", "features"))
-        return has_image and self.knowledge is not None and guidance != 0
-
-    @property
-    def _is_seq2seq(self) -> bool:
-        return hosts.language_model(self.host).config.is_encoder_decoder
-
-    def _host_inputs(self, inputs: dict[str, Any], guidance: float) -> dict[str, Any] | None:
-        """The host's own inputs, if there is nothing to add to what it would do."""
-        check_guidance(guidance)
-        if self._is_hinted(inputs, guidance) or "image" in (inputs.get("features") or ()):
-            return None
-        return {k: v for k, v in inputs.items() if k not in _OWN_INPUTS}
-
     def forward(
         self,
         input_ids: torch.Tensor | None = None,
@@ -346,7 +200,7 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
             model = hosts.language_model(self.host)
             output = model(inputs_embeds=prompts.embeds, attention_mask=prompts.mask, **inputs)
             if labels is not None:
-                output["loss"] = _loss(
+                output["loss"] = token_loss(
                     output.logits[labels != IGNORE], labels, label_weights, num_items_in_batch
                 )
             return output
@@ -358,43 +212,15 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
         if label_weights is not None and labels is not None:
             label_weights = label_weights.expand_as(labels).roll(-1, dims=1)
         if loss_only and targets is not None:
-            logits = self._answer_logits(prompts, targets != IGNORE, attention_mask, knowledge_mask)
-            return CausalLMOutputWithPast(loss=_loss(logits, targets, label_weights, num_items_in_batch))
+            logits = answer_logits(self.host, prompts, targets != IGNORE, attention_mask, knowledge_mask)
+            return CausalLMOutputWithPast(loss=token_loss(logits, targets, label_weights, num_items_in_batch))
         output = self.decoding_step(prompts.embeds, prompts.mask, **{"use_cache": False, **inputs})
         rows = torch.arange(len(prompts.places), device=prompts.places.device)[:, None]
         logits = output.logits[rows, prompts.places[:, -logits_to_keep:]]
         loss = None
         if targets is not None:
-            loss = _loss(logits[targets != IGNORE], targets, label_weights, num_items_in_batch)
+            loss = token_loss(logits[targets != IGNORE], targets, label_weights, num_items_in_batch)
         return CausalLMOutputWithPast(**{**output, "loss": loss, "logits": logits})
-
-    def _answer_logits(
-        self, prompts: Spliced, scored: torch.Tensor, mask: torch.Tensor | None, slots: torch.Tensor | None
-    ) -> torch.Tensor:
-        """The logits that follow the caller's `scored` tokens: (count, vocabulary)."""
-        text = self.config.get_text_config()
-        # Rows are joined by a mask of our own, which has no window and which flash attention cannot take.
-        window = getattr(text, "sliding_window", None) or torch.inf
-        needed = [0] * len(scored)
-        if (
-            slots is not None
-            and text._attn_implementation in ("sdpa", "eager")
-            and prompts.mask.shape[1] <= window
-        ):
-            before = (slots.cumsum(dim=1) == 0) * (1 if mask is None else mask)
-            needed = (before.sum(dim=1) * slots.any(dim=1)).tolist()
-        packed = pack(prompts, needed)
-        places, repeats = packed.places[scored].unique(return_inverse=True)
-        keep = torch.zeros_like(packed.positions, dtype=torch.bool)
-        keep.view(-1)[places] = True
-        output = hosts.language_model(self.host)(
-            inputs_embeds=packed.embeds,
-            attention_mask=packed.mask,
-            position_ids=packed.positions,
-            logits_to_keep=keep,
-            use_cache=False,
-        )
-        return output.logits[repeats.to(output.logits.device)]
 
     @torch.no_grad()
     def generate(
@@ -441,14 +267,3 @@ class KAugModel(KnowledgeModel, SplicedDecoding, GenerationMixin):
 
     def _answer_start(self, input_ids: torch.Tensor) -> int:
         return 1 if self._is_seq2seq else input_ids.shape[1]
-
-
-def _loss(
-    logits: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor | None, count: Any
-) -> torch.Tensor:
-    """`logits` has a row for each real target. `count` is those of all processes' accumulated batches."""
-    real = targets != IGNORE
-    losses = F.cross_entropy(logits.float(), targets[real].to(logits.device), reduction="none")
-    if weights is not None:
-        losses = losses * weights.to(real.device).expand_as(real)[real].to(losses)
-    return losses.sum() / torch.as_tensor(len(losses) if count is None else count).to(losses).clamp(min=1)

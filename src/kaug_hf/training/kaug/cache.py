@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
-from kaug_hf import distributed
+from kaug_hf import distributed, int8
 from kaug_hf.data.conversations import Photo
 from kaug_hf.modeling.kaug import KAugModel, KAugProcessor, hosts
+from kaug_hf.runtime import has_int8
 from kaug_hf.training.cache import encode_photos, fingerprint
 
 
@@ -27,7 +28,8 @@ class PhotoCache:
         tower = [weight for name, weight in model.host.named_parameters() if not name.startswith(language)]
         settings = self.retriever.config
         shape = [
-            [settings.tower, settings.pixel_settings, settings.regions],
+            has_int8(),
+            [settings.tower, settings.pixel_settings, settings.regions, settings.mode],
             processor.image_processor.to_json_string(),
             [
                 getattr(model.host.config, f"vision_feature_{name}", None)
@@ -71,5 +73,6 @@ class PhotoCache:
             "regions": self.retriever(inputs["retriever_pixel_values"]).queries,
         }
         if self.keeps_images:
-            parts["image"] = hosts.image_features(self.model.host, inputs)
+            with int8.products(self.model.host):
+                parts["image"] = hosts.image_features(self.model.host, inputs)
         return parts
