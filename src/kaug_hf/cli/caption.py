@@ -12,7 +12,7 @@ from tqdm import tqdm
 from kaug_hf import distributed
 from kaug_hf.cli.options import Knowledge, MaxNewTokens, Model
 from kaug_hf.data.collection import Collection
-from kaug_hf.data.tables import printable
+from kaug_hf.data.text import printable
 from kaug_hf.errors import InputError
 from kaug_hf.inference.loading import OWN, load
 from kaug_hf.inference.outputs import Output, RowFile, Sidecars

@@ -1,6 +1,8 @@
 """The `kaug` command. Exit status: 0 done, 1 some inputs failed, 2 bad usage."""
 
+import atexit
 import errno
+import gc
 import sys
 
 import transformers
@@ -33,6 +35,9 @@ app.add_typer(store.app, name="store")
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:  # a process of our own, which need not search its modules for garbage, even to exit
+        gc.freeze()
+        atexit.register(gc.freeze)
     # A bar for a second's loading is noise.
     transformers.logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **{**options, "delay": 5}))
     try:

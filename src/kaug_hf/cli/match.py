@@ -10,10 +10,10 @@ from tqdm import tqdm
 
 from kaug_hf.cli.options import Knowledge
 from kaug_hf.data.collection import Collection
-from kaug_hf.data.tables import printable
+from kaug_hf.data.text import printable
 from kaug_hf.errors import InputError
-from kaug_hf.inference.generation import BATCH_SIZE
 from kaug_hf.inference.loading import OWN, load
+from kaug_hf.inference.photos import in_batches
 from kaug_hf.modeling.clmiu.matching import check_matches, match_logits
 
 
@@ -29,15 +29,16 @@ def match(
     loaded, processor = load(model, knowledge)
     check_matches(loaded)
     scores: dict[str, Tensor] = {}
-    for start in tqdm(range(0, len(photos.names), BATCH_SIZE), unit=" batches", delay=5):
-        images = {}
-        for name in photos.names[start : start + BATCH_SIZE]:
-            try:
-                images[name] = processor.open_image(photos.source(name))
-            except InputError as error:
-                print(f"kaug: {printable(str(error))}", file=sys.stderr)
-        if images:
-            scores |= zip(images, match_logits(loaded, processor, list(images.values()), text), strict=True)
+    results = in_batches(
+        photos.names,
+        lambda name: processor.open_image(photos.source(name)),
+        lambda images: match_logits(loaded, processor, images, text),
+    )
+    for name, result in tqdm(results, total=len(photos.names), unit=" photos", smoothing=0, delay=5):
+        if isinstance(result, InputError):
+            print(f"kaug: {printable(str(result))}", file=sys.stderr)
+        else:
+            scores[name] = result
     for column, wanted in enumerate(text):
         for name, row in sorted(scores.items(), key=lambda item: -float(item[1][column]))[:top]:
             print(

@@ -3,6 +3,7 @@
 import shutil
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -105,7 +106,11 @@ def push_folder(
             *map(CommitOperationDelete, stale),
         ]
         message = commit_message or "Upload with kaug_hf"
-        return api.create_commit(repo_id, operations, commit_message=message, revision=revision, **options)
+        with warnings.catch_warnings():  # a store's Parquet file does not make this a dataset
+            warnings.filterwarnings("ignore", "It seems that you are about to commit a data file")
+            return api.create_commit(
+                repo_id, operations, commit_message=message, revision=revision, **options
+            )
 
 
 def open_repository(repo_id: str, private: bool | None, token: str | None) -> str:

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from kaug_hf.data.limits import check_text
 from kaug_hf.errors import InputError
 from kaug_hf.processors.captioner import MAX_CAPTION_TOKENS
 from kaug_hf.processors.text import as_sentence
@@ -18,7 +17,6 @@ def prepare(processor: Any, images: Sequence[Any], prompts: Sequence[str] | None
     """The model's inputs. KAug reads a prompt as a question; a captioner, as its caption's first words."""
     if prompts is None:
         return processor(images=list(images), return_tensors="pt")
-    prompts = [prompt and check_text(prompt, "the prompt") for prompt in prompts]
     if hasattr(processor, "prompt"):
         prompts = [processor.prompt(prompt) if prompt else prompt for prompt in prompts]
     return processor(images=list(images), text=list(prompts), return_tensors="pt")

@@ -1,7 +1,7 @@
-"""Captioning many photos, where a broken one costs only itself."""
+"""Working through many photos, where a broken one costs only itself."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import Any, TypeVar
@@ -11,6 +11,7 @@ from kaug_hf.errors import InputError
 from kaug_hf.inference.generation import BATCH_SIZE, prepare, write_texts
 
 T = TypeVar("T")
+Result = TypeVar("Result")
 
 # Each may hold a whole decoded photo.
 _MOST_DECODERS = 8
@@ -27,15 +28,33 @@ def caption_files(
 ) -> Iterator[tuple[T, str | InputError]]:
     """Each photo in order, with its caption or the reason that it has none.
 
-    Processes that have joined take the batches in turn, and each of them yields every result.
-
     Args:
         source: Turns an item of `photos` into what `open_image` takes.
+    """
+    return in_batches(
+        photos,
+        lambda photo: processor.open_image(source(photo)),
+        lambda inputs: (texts[0] for texts in write_texts(model, processor, inputs, **generate_kwargs)),
+        lambda images: prepare(processor, images, [prompt] * len(images) if prompt else None),
+        batch_size or BATCH_SIZE,
+    )
+
+
+def in_batches(
+    photos: Sequence[T],
+    open_photo: Callable[[T], Any],
+    run: Callable[[Any], Iterable[Result]],
+    collate: Callable[[list[Any]], Any] = list,
+    size: int = BATCH_SIZE,
+) -> Iterator[tuple[T, Result | InputError]]:
+    """Each photo with its result from `run`, during which the next batch is opened and collated.
+
+    Processes that have joined take the batches in turn, and each of them yields every result.
     """
 
     def open_one(photo: T) -> Any:
         try:
-            return processor.open_image(source(photo))
+            return open_photo(photo)
         except InputError as error:
             return InputError(str(error))  # without its traceback, which holds the pixels
 
@@ -43,12 +62,9 @@ def caption_files(
         first = start + distributed.rank() * size
         opened = list(decoders.map(open_one, photos[first : first + size]))
         images = [one for one in opened if not isinstance(one, InputError)]
-        inputs = prepare(processor, images, [prompt] * len(images) if prompt else None) if images else None
-        return inputs, [one if isinstance(one, InputError) else None for one in opened]
+        return images and collate(images), [one if isinstance(one, InputError) else None for one in opened]
 
-    size = batch_size or BATCH_SIZE
     step = size * distributed.world_size()
-    # The next batch is decoded while the model works on this one.
     with (
         ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_DECODERS)) as decoders,
         ThreadPoolExecutor(1) as reader,
@@ -57,6 +73,6 @@ def caption_files(
         for start in range(0, len(photos), step):
             inputs, failures = ahead.result()
             ahead = reader.submit(read, start + step)
-            texts = iter(write_texts(model, processor, inputs, **generate_kwargs) if inputs else ())
-            results = distributed.gather([failure or next(texts)[0] for failure in failures])
+            done = iter(run(inputs) if inputs else ())
+            results = distributed.gather([failure or next(done) for failure in failures])
             yield from zip(photos[start : start + step], chain(*results), strict=True)

@@ -9,7 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kaug_hf.data.tables import column_name, find_header, open_text, parse_json_line
+from kaug_hf.data.tables import column_name, find_header, parse_json_line
+from kaug_hf.data.text import open_text
 from kaug_hf.errors import InputError
 
 # A spreadsheet runs a cell that starts so, and in much of the world it starts a cell at any semicolon.

@@ -9,6 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import BatchFeature
 
 from kaug_hf.data.images import as_batch, open_image
+from kaug_hf.data.limits import check_text
 from kaug_hf.errors import InputError
 from kaug_hf.hub.shim import ShimProcessor
 from kaug_hf.knowledge.pixels import RegionPixels
@@ -88,7 +89,8 @@ class CaptionerProcessor(ShimProcessor):
         return inputs
 
     def _prefixes(self, texts: Sequence[str]) -> dict[str, torch.Tensor]:
-        rows = self.tokenizer(list(texts), add_special_tokens=False).input_ids
+        texts = [check_text(text, "the prompt") for text in texts]
+        rows = self.tokenizer(texts, add_special_tokens=False).input_ids
         starts = [torch.tensor([self.tokenizer.bos_token_id, *row]) for row in rows]
         ids = pad_sequence(starts, True, self.tokenizer.pad_token_id, padding_side="left")
         return {

@@ -12,7 +12,7 @@ from transformers.utils import PROCESSOR_NAME
 from kaug_hf.data.images import as_batch, open_image
 from kaug_hf.data.limits import check_text
 from kaug_hf.errors import InputError
-from kaug_hf.hub.files import check_contained, download_options, fetch, read_json
+from kaug_hf.hub.files import check_contained, download_options, fetch, processor_folder, read_json
 from kaug_hf.hub.shim import ShimProcessor
 from kaug_hf.knowledge.pixels import RegionPixels
 from kaug_hf.processors.text import as_plain_text
@@ -77,7 +77,7 @@ class KAugProcessor(ShimProcessor):
 
     @classmethod
     def from_host(cls, name: str | Path, retriever_pixels: dict[str, Any], **options: Any) -> Self:
-        host = AutoProcessor.from_pretrained(name)
+        host = AutoProcessor.from_pretrained(processor_folder(name))
         if hasattr(host.image_processor, "do_image_splitting"):
             # One tile rather than thirteen.
             host.image_processor.do_image_splitting = False

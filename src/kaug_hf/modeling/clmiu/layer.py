@@ -9,7 +9,7 @@ from transformers import Cache
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from kaug_hf.modeling.clmiu.config import CLMIUConfig
-from kaug_hf.modeling.layers.attention import Attention, KeyValues
+from kaug_hf.modeling.layers.attention import Attention, KeyValues, attention_scores
 from kaug_hf.modeling.layers.sublayers import FeedForward
 
 
@@ -20,11 +20,6 @@ def _by_image(rows: Tensor, images: int) -> Tensor:
 
 def _by_row(folded: Tensor, rows: int) -> Tensor:
     return folded.unflatten(2, (rows // len(folded), -1)).transpose(1, 2).flatten(0, 1)
-
-
-def _scores(queries: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
-    scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
-    return scores + scores.new_zeros(mask.shape).masked_fill_(~mask, -torch.inf)
 
 
 class StreamAttention(Attention):
@@ -46,8 +41,10 @@ class StreamAttention(Attention):
             mixed = self.attend(queries, keys, values, mask)
         else:
             rows, images = len(queries), len(image.keys)
-            far = _by_row(_scores(_by_image(queries, images), image.keys, image.mask), rows)
-            weights = self.attention_dropout(torch.cat([far, _scores(queries, keys, mask)], -1).softmax(-1))
+            far = _by_row(attention_scores(_by_image(queries, images), image.keys, image.mask), rows)
+            weights = self.attention_dropout(
+                torch.cat([far, attention_scores(queries, keys, mask)], -1).softmax(-1)
+            )
             far, near = weights.tensor_split([far.shape[-1]], -1)
             mixed = _by_row(_by_image(far, images) @ image.values, rows) + near @ values
             mixed = mixed.transpose(1, 2).flatten(2)
@@ -78,17 +75,11 @@ class GraphCrossAttention(Attention):
     def forward(self, states: Tensor, graph: KeyValues) -> tuple[Tensor, Tensor]:
         """The new states, and the weights (rows, heads, tokens, nodes)."""
         queries = _by_image(self.split_heads(self.q_proj(self.enter(states))), len(graph.keys))
-        weights = _scores(queries, graph.keys, graph.mask).softmax(-1)
+        weights = attention_scores(queries, graph.keys, graph.mask).softmax(-1)
         mixed = _by_row(self.attention_dropout(weights) @ graph.values, len(states))
         return self.leave(states, self.o_proj(mixed.transpose(1, 2).flatten(2))), _by_row(
             weights, len(states)
         )
-
-
-class GeluFeedForward(FeedForward):
-    def forward(self, states: Tensor) -> Tensor:
-        hidden = self.activation_dropout(F.gelu(self.up_proj(self.enter(states))))
-        return self.leave(states, self.down_proj(hidden))
 
 
 class StreamLayer(GradientCheckpointingLayer):
@@ -104,7 +95,7 @@ class StreamLayer(GradientCheckpointingLayer):
         self.cross_attention = (
             GraphCrossAttention(replace(spec, norm_first=True)) if injection == "attention" else None
         )
-        self.feed_forward = GeluFeedForward(spec)
+        self.feed_forward = FeedForward(spec, F.gelu)
         self.attention.norm.eps = self.feed_forward.norm.eps = config.layer_norm_eps
 
     def forward(

@@ -20,6 +20,11 @@ class KeyValues(NamedTuple):
     mask: Tensor  # (levels * images, 1, 1, tokens)
 
 
+def attention_scores(queries: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
+    scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
+    return scores + scores.new_zeros(mask.shape).masked_fill_(~mask, -torch.inf)
+
+
 class Attention(Sublayer):
     """The projections and the arithmetic that all four kinds share."""
 
@@ -44,9 +49,7 @@ class Attention(Sublayer):
         """-> (batch, queries, size)"""
         if queries.is_cpu and (self.training or queries.dtype != torch.float32 or queries.shape[2] < 16):
             # The CPU's fused kernel has no dropout, and wins only on many float32 queries.
-            scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
-            scores = scores + scores.new_zeros(mask.shape).masked_fill_(~mask, -torch.inf)
-            mixed = self.attention_dropout(scores.softmax(-1)) @ values
+            mixed = self.attention_dropout(attention_scores(queries, keys, mask).softmax(-1)) @ values
         else:
             dropout = self.attention_dropout.p if self.training else 0.0
             mixed = F.scaled_dot_product_attention(queries, keys, values, mask, dropout)

@@ -1,8 +1,10 @@
 """The residual connection and the feed-forward block."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from kaug_hf.modeling.layers.dropout import Dropout
 
@@ -42,12 +44,13 @@ class Sublayer(nn.Module):
 
 
 class FeedForward(Sublayer):
-    def __init__(self, spec: LayerSpec) -> None:
+    def __init__(self, spec: LayerSpec, activation: Callable[[Tensor], Tensor] = F.relu) -> None:
         super().__init__(spec)
+        self.activation = activation
         self.up_proj = nn.Linear(spec.size, spec.feed_forward_size)
         self.down_proj = nn.Linear(spec.feed_forward_size, spec.size)
         self.activation_dropout = Dropout(spec.activation_dropout)
 
     def forward(self, states: Tensor) -> Tensor:
-        hidden = self.activation_dropout(self.up_proj(self.enter(states)).relu())
+        hidden = self.activation_dropout(self.activation(self.up_proj(self.enter(states))))
         return self.leave(states, self.down_proj(hidden))
