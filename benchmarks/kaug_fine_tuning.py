@@ -29,7 +29,8 @@ from kaug_hf.evaluation.benchmark import SHORT_ANSWER
 from kaug_hf.inference.generation import BATCH_SIZE, prepare, write_texts
 from kaug_hf.metrics import cider_d, tokenize
 from kaug_hf.metrics.yes_no import says_yes
-from kaug_hf.training.cache import file_digest, read_visual
+from kaug_hf.training.cache import file_digest
+from kaug_hf.training.features import read_visual
 from kaug_hf.training.kaug.cache import PhotoCache
 
 app = typer.Typer()

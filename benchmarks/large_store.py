@@ -15,7 +15,7 @@ import torch
 import typer
 from torch.nn.functional import normalize
 
-from kaug_hf.data.images import find_images
+from kaug_hf.data.folders import find_images
 from kaug_hf.knowledge.index import ApproximateIndex
 from kaug_hf.knowledge.retriever import Retriever
 from kaug_hf.knowledge.store import KnowledgeStore

@@ -19,8 +19,8 @@ from kaug_hf.evaluation.benchmarks.captions import ends_mid_phrase
 from kaug_hf.evaluation.leaks import refuse_leak
 from kaug_hf.metrics import cider_d, tokenize
 from kaug_hf.runtime import best_dtype
-from kaug_hf.training.cache import FeatureCache
 from kaug_hf.training.data import CachedCaptions
+from kaug_hf.training.features import FeatureCache
 
 CPU = torch.device("cpu")
 ZEROED_SHARE = 0.8

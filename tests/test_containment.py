@@ -9,7 +9,7 @@ from transformers import AutoModel, AutoProcessor
 
 import kaug_hf
 from kaug_hf import InputError, KnowledgeStore
-from kaug_hf.hub.files import check_followable, named_in
+from kaug_hf.hub.containment import check_followable, named_in
 
 
 @pytest.fixture

@@ -150,7 +150,7 @@ def hub(tmp_path_factory):
         for client in (huggingface_hub.hf_api.api, hf_api()):
             patch.setattr(client, "endpoint", hub.url)
         patch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", str(home / "assets"))
-        patch.setattr("kaug_hf.hub.files._hub_settings", {})
+        patch.setattr("kaug_hf.hub.containment._hub_settings", {})
         patch.setattr("kaug_hf.training.presets.read_json", stand_ins.read_shrunk_preset)
         stand_ins.publish_models(hub, home / "models")
         patch.setattr("kaug_hf.knowledge.store.BUNDLED_FOLDER", stand_ins.save_bundled_store(home))

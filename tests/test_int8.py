@@ -50,6 +50,9 @@ def test_only_when_allowed(tower, monkeypatch):
     assert not int8.is_used(tower)
     torch.testing.assert_close(encode(tower), exact)
     assert int8.is_used(copy.deepcopy(tower).bfloat16())
+    with torch.autocast("cpu"):
+        assert cosine_similarity(encode(tower), exact, dim=-1).min() > 0.99
+    assert tower.encoder.layers[0] in int8._packed
 
     encode(int8.allowed(tower))
     with torch.no_grad():

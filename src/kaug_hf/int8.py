@@ -34,9 +34,9 @@ _packed: WeakKeyDictionary[nn.Module, tuple[Any, "_Layer"]] = WeakKeyDictionary(
 
 
 def allowed(model: Model) -> Model:
-    """Towers in bfloat16 use int8 unasked. Those in float32 stay exact, unless they are marked by this."""
+    """In bfloat16 or under autocast, towers use int8 unasked. In float32 they do only after this."""
     for layer in _layers(model):
-        layer.int8_for_float32 = True
+        layer.int8_allowed = True
     return model
 
 
@@ -70,7 +70,11 @@ def _can_pack(layer: Any) -> bool:
     weight, config = layer.mlp.fc1.weight, layer.mlp.config
     return (
         weight.is_cpu
-        and (weight.dtype == torch.bfloat16 or hasattr(layer, "int8_for_float32"))
+        and (
+            weight.dtype == torch.bfloat16
+            or torch.is_autocast_enabled("cpu")
+            or hasattr(layer, "int8_allowed")
+        )
         and not hasattr(weight, "ds_id")  # ZeRO-3 gathers a weight only when its own module runs
         and all(type(linear) is nn.Linear for linear in _linears(layer))
         and config.hidden_size >= _MIN_WIDTH

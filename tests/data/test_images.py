@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageCms
 
-from kaug_hf.data.images import find_images, open_image
+from kaug_hf.data.folders import find_images
+from kaug_hf.data.images import open_image
 from kaug_hf.errors import InputError
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (12, 20, 3), dtype=np.uint8)

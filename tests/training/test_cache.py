@@ -8,20 +8,19 @@ from kaug_hf.data.captions import load_captions
 from kaug_hf.knowledge.build import build_store
 from kaug_hf.knowledge.sources import caption_entries
 from kaug_hf.processors.caption_tokenizer import train_tokenizer
-from kaug_hf.training import cache as cache_module
-from kaug_hf.training.cache import FeatureCache
+from kaug_hf.training import features as features_module
 from kaug_hf.training.data import CachedCaptions
+from kaug_hf.training.features import FeatureCache
 
 
 @pytest.fixture
 def encoded(monkeypatch):
     """The size of each batch that went through the retriever."""
-    batches, real = [], cache_module.visual_views
-    monkeypatch.setattr(cache_module, "_IMAGES_PER_PASS", 4)
-    monkeypatch.setattr(cache_module, "_IMAGES_PER_SEARCH", 5)
-    monkeypatch.setattr(cache_module, "best_dtype", lambda device: torch.float32)
+    batches, real = [], features_module.visual_views
+    monkeypatch.setattr(features_module, "_IMAGES_PER_SEARCH", 5)
+    monkeypatch.setattr(features_module, "best_dtype", lambda device: torch.float32)
     monkeypatch.setattr(
-        cache_module, "visual_views", lambda *args: batches.append(len(args[2])) or real(*args)
+        features_module, "visual_views", lambda *args: batches.append(len(args[2])) or real(*args)
     )
     return batches
 

@@ -13,8 +13,8 @@ from kaug_hf import Entry, InputError, KnowledgeStore, build_store
 from kaug_hf.data.captions import load_captions
 from kaug_hf.data.feature_files import FeatureFiles
 from kaug_hf.training import stores
-from kaug_hf.training.cache import FeatureCache
 from kaug_hf.training.data import CachedCaptions
+from kaug_hf.training.features import FeatureCache
 from kaug_hf.training.run import train
 
 h5py = pytest.importorskip("h5py")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from kaug_hf.data.images import SYSTEM_NAMES, image_names, walk_images
+from kaug_hf.data.folders import SYSTEM_NAMES, image_names, walk_images
 from kaug_hf.data.layouts import is_hub_dataset, open_layout
 from kaug_hf.data.layouts.flickr8k import is_token_file
 from kaug_hf.data.layouts.record import split_named

@@ -7,7 +7,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kaug_hf.data.images import as_image, is_visible
+from kaug_hf.data.folders import is_visible
+from kaug_hf.data.images import as_image
 from kaug_hf.data.layouts import check_splits, is_hub_dataset, split_in_name
 from kaug_hf.data.layouts.hub import load_splits
 from kaug_hf.data.layouts.record import PhotoFinder, split_named, split_of

@@ -20,7 +20,7 @@ from transformers import pipeline
 
 from kaug_hf.data.digests import settings_digest
 from kaug_hf.errors import InputError, first_line
-from kaug_hf.hub.files import read_config
+from kaug_hf.hub.containment import read_config
 from kaug_hf.inference.outputs import replace_file
 from kaug_hf.processors.text import as_plain_text
 from kaug_hf.runtime import best_device, best_dtype

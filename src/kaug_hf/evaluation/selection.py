@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from kaug_hf.data.images import walk_images
+from kaug_hf.data.folders import walk_images
 from kaug_hf.errors import InputError
 from kaug_hf.evaluation.benchmark import Benchmark, Item, photo_in
 

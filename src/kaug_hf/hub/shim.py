@@ -8,7 +8,8 @@ from typing import Any
 
 from transformers import PreTrainedConfig, ProcessorMixin
 
-from kaug_hf.hub.files import check_contained, check_format, download_options
+from kaug_hf.hub.containment import check_contained
+from kaug_hf.hub.files import check_format, download_options
 from kaug_hf.hub.push import Pushable
 
 CHECKPOINT_FORMAT = 2

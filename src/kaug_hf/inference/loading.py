@@ -10,7 +10,7 @@ from transformers import AutoModel, AutoProcessor
 
 from kaug_hf import int8
 from kaug_hf.errors import InputError, first_line
-from kaug_hf.hub.files import read_config
+from kaug_hf.hub.containment import read_config
 from kaug_hf.knowledge.store import BUNDLED, KnowledgeStore
 from kaug_hf.modeling.captioner.ensemble import CaptionerEnsemble
 from kaug_hf.modeling.kaug.model import DEFAULT_HOST, KAugModel

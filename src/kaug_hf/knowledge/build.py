@@ -9,7 +9,7 @@ from typing import Literal
 import pyarrow as pa
 import torch
 
-from kaug_hf.data.images import find_images
+from kaug_hf.data.folders import find_images
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.calibration import Calibration
 from kaug_hf.knowledge.embed import Embedder
@@ -71,7 +71,7 @@ def build_store(
         embeddings = embedder.texts(key_texts)
         parts.append(calibration.centre_texts_(embeddings) if calibration else embeddings)
     keys = torch.cat(parts) if len(parts) > 1 else parts[0]
-    return KnowledgeStore(table, keys, name, photos, calibration, _index(keys, extend))
+    return KnowledgeStore(table, keys, name, photos, calibration, build_index(keys))
 
 
 def _merge(
@@ -133,7 +133,8 @@ def _add_photos(known: Photos | None, examples: list[tuple[int, Path]], embedder
     return Photos(keys[~repeated], ids[~repeated])
 
 
-def _index(keys: torch.Tensor, extend: KnowledgeStore | None) -> ApproximateIndex | None:
+def build_index(keys: torch.Tensor) -> ApproximateIndex | None:
+    """None for a store that is small enough to search exactly."""
     if len(keys) < MIN_KEYS:
         return None
     if importlib.util.find_spec("faiss") is None:

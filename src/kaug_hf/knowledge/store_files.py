@@ -12,7 +12,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from kaug_hf.errors import InputError, first_line
-from kaug_hf.hub.files import check_format, fetch, named_in, read_json
+from kaug_hf.hub.containment import named_in
+from kaug_hf.hub.files import check_format, fetch, read_json
 from kaug_hf.knowledge.index import ApproximateIndex
 
 FORMAT = 1

@@ -12,7 +12,8 @@ from transformers import GenerationConfig, PreTrainedConfig
 from transformers.configuration_utils import SubConfigSpec
 
 from kaug_hf.errors import InputError
-from kaug_hf.hub.files import check_contained, check_followable, download_options, named_in
+from kaug_hf.hub.containment import check_contained, check_followable, named_in
+from kaug_hf.hub.files import download_options
 from kaug_hf.hub.push import Pushable
 from kaug_hf.hub.shim import InstalledCode, ShimConfig
 from kaug_hf.knowledge.retriever import Retriever, RetrieverConfig

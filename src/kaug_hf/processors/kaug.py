@@ -12,7 +12,8 @@ from transformers.utils import PROCESSOR_NAME
 from kaug_hf.data.images import as_batch, open_image
 from kaug_hf.data.limits import check_text
 from kaug_hf.errors import InputError
-from kaug_hf.hub.files import check_contained, download_options, fetch, processor_folder, read_json
+from kaug_hf.hub.containment import check_contained
+from kaug_hf.hub.files import download_options, fetch, processor_folder, read_json
 from kaug_hf.hub.shim import ShimProcessor
 from kaug_hf.knowledge.pixels import RegionPixels
 from kaug_hf.processors.text import as_plain_text

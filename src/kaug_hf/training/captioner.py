@@ -11,15 +11,16 @@ from transformers.utils import SAFE_WEIGHTS_NAME
 from kaug_hf import distributed
 from kaug_hf.data.captions import load_captions
 from kaug_hf.errors import InputError, one_line
-from kaug_hf.hub.files import read_config
+from kaug_hf.hub.containment import read_config
 from kaug_hf.knowledge.encoders import canonical_name
 from kaug_hf.knowledge.graph.build import graph_files
 from kaug_hf.modeling.captioner.model import CaptionerModel
 from kaug_hf.modeling.clmiu import CLMIUModel
 from kaug_hf.training import prepare, stores
-from kaug_hf.training.cache import FeatureCache, file_digest, fingerprint, split_digests
+from kaug_hf.training.cache import file_digest, fingerprint, split_digests
 from kaug_hf.training.concept_graph import cached_graph
 from kaug_hf.training.data import CachedCaptions, CaptionCollator, unlabelled_split
+from kaug_hf.training.features import FeatureCache
 from kaug_hf.training.presets import load_preset
 from kaug_hf.training.recipe import Recipe
 from kaug_hf.training.stage import Sources

@@ -13,14 +13,15 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset, default_collate
 
 from kaug_hf.data.feature_files import FeatureFiles
-from kaug_hf.data.images import find_images
+from kaug_hf.data.folders import find_images
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.entry import Entry
 from kaug_hf.modeling.captioner.features import Features
 from kaug_hf.modeling.layers.positions import IGNORE
 from kaug_hf.processors.captioner import CaptionerProcessor
-from kaug_hf.training.cache import FeatureCache, file_digest, read_ids, read_visual, split_digests
+from kaug_hf.training.cache import file_digest, split_digests
 from kaug_hf.training.consensus import consensus_weights
+from kaug_hf.training.features import FeatureCache, read_ids, read_visual
 
 _SAMPLE_SIZE = 512
 

@@ -10,7 +10,7 @@ from transformers import CONFIG_MAPPING, MODEL_MAPPING, PROCESSOR_MAPPING
 
 from kaug_hf import distributed
 from kaug_hf.errors import InputError
-from kaug_hf.hub.files import read_config
+from kaug_hf.hub.containment import read_config
 from kaug_hf.modeling.captioner.config import CaptionerConfig
 from kaug_hf.modeling.captioner.model import CaptionerModel
 from kaug_hf.modeling.clmiu import CLMIUConfig

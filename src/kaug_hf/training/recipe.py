@@ -12,7 +12,7 @@ import torch
 from transformers import TrainingArguments
 
 from kaug_hf.errors import InputError, one_line, require
-from kaug_hf.hub.files import read_config
+from kaug_hf.hub.containment import read_config
 from kaug_hf.runtime import best_device, best_dtype
 from kaug_hf.training.presets import load_preset, preset_names
 

@@ -14,8 +14,8 @@ from kaug_hf.knowledge.sources import caption_entries
 from kaug_hf.knowledge.store import KnowledgeStore, Photos
 from kaug_hf.modeling.captioner.config import is_retrieved
 from kaug_hf.modeling.captioner.model import CaptionerModel
-from kaug_hf.training.cache import read_visual
 from kaug_hf.training.data import CachedCaptions
+from kaug_hf.training.features import read_visual
 
 _BACKGROUND_TEXTS = 256
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from kaug_hf.data.images import IMAGE_SUFFIXES, is_visible
+from kaug_hf.data.folders import IMAGE_SUFFIXES, is_visible
 from kaug_hf.data.layouts.coco import read_coco
 from kaug_hf.data.layouts.flickr8k import is_token_file, read_flickr8k
 from kaug_hf.data.layouts.hub import open_hub

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from kaug_hf.data.images import walk_images
+from kaug_hf.data.folders import walk_images
 from kaug_hf.data.layouts.record import Record, clean, split_named
 from kaug_hf.data.text import read_lines
 

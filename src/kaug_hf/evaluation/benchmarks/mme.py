@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from kaug_hf.data.images import is_visible, walk_images
+from kaug_hf.data.folders import is_visible, walk_images
 from kaug_hf.data.text import read_lines
 from kaug_hf.errors import InputError
 from kaug_hf.evaluation.benchmark import SHORT_ANSWER, Benchmark, Item, Run, needed, photo_in

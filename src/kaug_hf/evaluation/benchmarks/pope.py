@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from kaug_hf.data.images import is_visible
+from kaug_hf.data.folders import is_visible
 from kaug_hf.data.layouts.record import posix_name
 from kaug_hf.data.predictions import OUTPUT_COLUMNS, prediction_of
 from kaug_hf.data.tables import Row, read_rows

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kaug_hf.errors import InputError
-from kaug_hf.hub.files import check_followable, read_config
+from kaug_hf.hub.containment import check_followable, read_config
 from kaug_hf.knowledge.encoders.base import TextTower, VisionTower
 from kaug_hf.knowledge.encoders.hf import ClipText, ClipVision, SiglipText, SiglipVision
 from kaug_hf.knowledge.encoders.openclip import OpenClipText, OpenClipVision

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
-from kaug_hf.data.images import is_image_name
+from kaug_hf.data.folders import is_image_name
 from kaug_hf.data.layouts import find_layout, is_hub_id
 from kaug_hf.data.tables import TABLE_SUFFIXES, format_of
 from kaug_hf.errors import InputError

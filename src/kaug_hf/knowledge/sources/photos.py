@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from kaug_hf.data.images import find_images
+from kaug_hf.data.folders import find_images
 from kaug_hf.data.text import clean_text
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.entry import Entry

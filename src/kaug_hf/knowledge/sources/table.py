@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kaug_hf.data.images import find_images
+from kaug_hf.data.folders import find_images
 from kaug_hf.data.layouts.record import posix_name
 from kaug_hf.data.skipped import Skipped
 from kaug_hf.data.tables import Row, as_list, read_rows

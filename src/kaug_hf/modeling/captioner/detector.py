@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
 from kaug_hf.errors import InputError, require
-from kaug_hf.hub.files import read_config
+from kaug_hf.hub.containment import read_config
 
 BOX_VALUES = 6
 _SIDE = 512

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transformers import AutoImageProcessor, AutoModel, AutoModelForMaskedLM
 
 from kaug_hf.errors import InputError
-from kaug_hf.hub.files import read_config
+from kaug_hf.hub.containment import read_config
 from kaug_hf.knowledge.encoders.hf import load_quietly
 
 _OUR_BLOCK = (

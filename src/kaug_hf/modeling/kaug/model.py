@@ -11,7 +11,8 @@ from transformers import AutoModelForImageTextToText, AutoTokenizer, GenerationM
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from kaug_hf.errors import InputError
-from kaug_hf.hub.files import check_followable, download_options, named_in, processor_folder, read_config
+from kaug_hf.hub.containment import check_followable, named_in, read_config
+from kaug_hf.hub.files import download_options, processor_folder
 from kaug_hf.knowledge.encoders import DEFAULT_ENCODER
 from kaug_hf.knowledge.retriever import Retriever
 from kaug_hf.knowledge.store import BUNDLED, KnowledgeStore

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from kaug_hf.data.conversations import Conversation
 from kaug_hf.modeling.layers.positions import IGNORE
-from kaug_hf.training.cache import read_visual
+from kaug_hf.training.features import read_visual
 from kaug_hf.training.kaug.answers import AnswerTokenizer
 from kaug_hf.training.kaug.examples import Example
 

@@ -11,7 +11,7 @@ from transformers import TrainingArguments
 
 from kaug_hf import distributed
 from kaug_hf.errors import InputError
-from kaug_hf.hub.files import read_config
+from kaug_hf.hub.containment import read_config
 from kaug_hf.inference.loading import OWN, load
 from kaug_hf.knowledge.encoders import canonical_name
 from kaug_hf.modeling.adapters import sample_weights

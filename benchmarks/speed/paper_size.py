@@ -1,9 +1,7 @@
 """HAAV's speed at the paper's size, from random features, against the authors' code.
 
-    python benchmarks/haav_speed.py
-
 The authors' rates were measured in float32 on 2 cores that multiply 2048² matrices at 219 GFLOP/s.
-They are scaled by this machine's figure. Run it on an idle machine.
+They are scaled by this machine's figure.
 """
 
 import statistics
@@ -47,10 +45,10 @@ def beam_search_rate(dtype: torch.dtype, images: int) -> float:
     return images / seconds(lambda: model.generate(features=inputs, **options))
 
 
-def training_rate(dtype: torch.dtype, length: int) -> float:
-    """Captions a second, forward and backward, 10 images × 5 captions, dropout and contrastive loss on."""
-    model, inputs = paper_model().train(), features(10)
-    labels = torch.randint(4, model.config.vocab_size, (10, 5, length))
+def training_rate(dtype: torch.dtype, images: int) -> float:
+    """Captions a second, forward and backward, for 50 of 13 tokens, dropout and contrastive loss on."""
+    model, inputs = paper_model().train(), features(images)
+    labels = torch.randint(4, model.config.vocab_size, (images, 50 // images, 13))
     labels[..., -1] = model.config.eos_token_id
 
     def step() -> None:
@@ -59,7 +57,7 @@ def training_rate(dtype: torch.dtype, length: int) -> float:
         loss.backward()
         model.zero_grad()
 
-    return 50 / seconds(step, repeats=9)
+    return 50 / seconds(step, repeats=5)
 
 
 def self_critical_rate(dtype: torch.dtype, images: int) -> float:
@@ -84,25 +82,16 @@ def main() -> None:
     matrix = torch.randn(2048, 2048)
     gflops = 2 * 2048**3 / seconds(lambda: matrix @ matrix, repeats=15) / 1e9
     scale = gflops / AUTHORS_GFLOPS
-    print(f"{torch.get_num_threads()} threads, float32 2048² product: {gflops:.0f} GFLOP/s")
-    print(
-        f"Authors, scaled: {AUTHORS_IMAGES * scale:.2f} images/s, {AUTHORS_CAPTIONS * scale:.1f} captions/s"
-    )
-    for dtype in (torch.float32, torch.bfloat16):
-        for images in (10, 50):
-            rate = beam_search_rate(dtype, images)
-            print(
-                f"beam 5, {dtype}, batch {images}: {rate:.1f} images/s, {rate / AUTHORS_IMAGES / scale:.1f}x"
-            )
-        for length in (13, 20):  # Flickr8k's mean, and about the longest in a batch
-            rate = training_rate(dtype, length)
-            print(
-                f"XE, {dtype}, {length} tokens: {rate:.1f} captions/s, {rate / AUTHORS_CAPTIONS / scale:.1f}x"
-            )
-        for images in (4, 16):
-            rate = self_critical_rate(dtype, images)
-            ratio = rate / AUTHORS_SELF_CRITICAL / scale
-            print(f"self-critical, {dtype}, batch {images}: {rate:.1f} images/s, {ratio:.1f}x")
+    print(f"| HAAV at paper size, from features; {gflops:.0f} GFLOP/s | bfloat16 | float32 |\n|---|---|---|")
+    for work, unit, rate, authors, sizes in (
+        ("Beam 5, 20 steps, {} images", "images", beam_search_rate, AUTHORS_IMAGES, (10, 50)),
+        ("Cross-entropy, 50 captions of {} images", "captions", training_rate, AUTHORS_CAPTIONS, (10, 50)),
+        ("Self-critical, {} images", "images", self_critical_rate, AUTHORS_SELF_CRITICAL, (4, 16)),
+    ):
+        for images in sizes:
+            rates = [rate(dtype, images) for dtype in (torch.bfloat16, torch.float32)]
+            cells = " | ".join(f"{one:.1f} {unit}/s, {one / authors / scale:.1f}×" for one in rates)
+            print(f"| {work.format(images)} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":
