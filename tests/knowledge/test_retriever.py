@@ -11,6 +11,7 @@ from torch.nn.functional import normalize
 from kaug_hf import HAAVModel
 from kaug_hf.errors import InputError
 from kaug_hf.knowledge.build import build_store
+from kaug_hf.knowledge.encoders.openclip import OpenClipVision
 from kaug_hf.knowledge.regions import patch_coverage, regions_of
 from kaug_hf.knowledge.retriever import Retriever
 
@@ -80,8 +81,10 @@ def test_patch_means_add_each_regions_mean_patch_to_the_whole_image(siglip):
     torch.testing.assert_close(queries[:, 0], whole)
     for number, region in enumerate(retriever.regions[1:], 1):
         left, top, right, bottom = region.pixel_box(10, 10)
-        local = normalize(head(grid[:, top:bottom, left:right].mean((1, 2))[:, None]))
-        torch.testing.assert_close(queries[:, number], normalize(local + 0.4 * whole), atol=1e-4, rtol=0)
+        own = grid[:, top:bottom, left:right].flatten(1, 2)
+        attention = head.attention(head.probe.expand(2, -1, -1), own, own, average_attn_weights=False)[1]
+        local = normalize(head((attention.log().mean(1) / 2).softmax(-1) @ own))
+        torch.testing.assert_close(queries[:, number], normalize(local + 0.3 * whole), atol=1e-4, rtol=0)
 
 
 def test_an_encoder_with_no_pooling_head_uses_real_crops(clip, siglip):
@@ -115,10 +118,22 @@ def test_open_clip_matches_its_own_encoders(tmp_path, vision, mode):
     expected = stock.encode_text(open_clip.get_tokenizer(name)(TEXTS), normalize=True)
     torch.testing.assert_close(build_store(TEXTS, name).keys.float(), expected, atol=0.02, rtol=0)
 
-    HAAVModel.from_encoder(name, hidden_size=16).save_pretrained(tmp_path / "model")
+    HAAVModel.from_encoder(name, {"mode": mode}, hidden_size=16).save_pretrained(tmp_path / "model")
     torch.testing.assert_close(
         encode(tf.AutoModel.from_pretrained(tmp_path / "model").retriever, [image]), queries
     )
+
+
+def test_open_clips_salience_is_its_mean_attention_logit():
+    pytest.importorskip("open_clip")
+    settings = {"embed_dim": 32, "patch_dim": 32, "vision_cfg": TIMM_SIGLIP, "quick_gelu": False}
+    tower, patches = OpenClipVision(settings), torch.randn(2, 25, 32)
+    head, seen = tower.model.trunk.attn_pool, []
+    for part in (head.q_norm, head.k_norm):
+        part.register_forward_hook(lambda _, __, output: seen.append(output))
+    head(patches)
+    expected = (seen[0] @ seen[1].mT * head.scale).mean(1)[:, 0]
+    torch.testing.assert_close(tower.salience(patches).log_softmax(-1), expected.log_softmax(-1))
 
 
 def test_bad_encoders_are_named(tmp_path):

@@ -18,8 +18,8 @@ from kaug_hf.knowledge.regions import REGION_SETS, patch_coverage, regions_of
 from kaug_hf.runtime import best_device, best_dtype
 
 MODES = ("patch_means", "one_pass", "crops")
-# How much of the whole image each region keeps. docs/knowledge.md gives the method.
-_CONTEXT = 0.4
+# For `patch_means`: the power of a patch's salience, and the whole image's weight in each region.
+_SHARPNESS, _CONTEXT = 0.5, 0.3
 
 
 class RetrieverConfig(PreTrainedConfig):
@@ -31,7 +31,7 @@ class RetrieverConfig(PreTrainedConfig):
         preprocessing: The encoder's image preprocessing.
         regions: The region sets to query, in order.
         mode: `crops` encodes real crops. The others encode the image once: `patch_means` gives the pooling
-            head each region's mean patch, and `one_pass` lets it attend to the region's patches.
+            head a weighted mean of each region's patches, and `one_pass` lets it attend to them.
     """
 
     model_type = "kaug_retriever"
@@ -137,10 +137,11 @@ class Retriever(nn.Module):
 
     def _pool(self, embeddings: torch.Tensor, patches: torch.Tensor) -> torch.Tensor:
         coverage = patch_coverage(self.regions, math.isqrt(patches.shape[1]))
+        bias = coverage.log().to(patches)
         if self.config.mode == "one_pass":
-            return self.tower.pool(patches, coverage.log().to(patches))
-        # Given a choice, the head reads the few patches that sum up the whole image, wherever they lie.
-        means = (coverage / coverage.sum(1, keepdim=True)).to(patches) @ patches
+            return self.tower.pool(patches, bias)
+        # Left to choose, each head reads a few patches that sum up the whole image, wherever they lie.
+        means = (bias + _SHARPNESS * self.tower.salience(patches)[:, None]).softmax(-1) @ patches
         local = self.tower.pool(means.flatten(0, 1)[:, None], means.new_zeros(1, 1))
         is_part = (coverage < 1).any(1, keepdim=True).to(patches.device)
         return _unit(local).view(*means.shape[:2], -1) * is_part + _CONTEXT * _unit(embeddings)[:, None]

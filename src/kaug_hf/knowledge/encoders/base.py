@@ -32,6 +32,10 @@ class VisionTower(nn.Module, ABC):
         """Run the pooling head under each row of an attention bias [regions, patches]."""
         raise TypeError(f"{type(self).__name__} has no pooling head")
 
+    def salience(self, patches: torch.Tensor) -> torch.Tensor:
+        """The pooling head's attention logit for each patch, averaged over its heads, up to a constant."""
+        raise TypeError(f"{type(self).__name__} has no pooling head")
+
 
 class TextTower(nn.Module, ABC):
     """The text half, built from an encoder's name and a dtype."""

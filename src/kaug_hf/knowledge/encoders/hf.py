@@ -107,6 +107,12 @@ class SiglipVision(_Vision):
         pooled = head.attention(probes, patches, patches, attn_mask=bias, need_weights=False)[0]
         return pooled + head.mlp(head.layernorm(pooled))
 
+    def salience(self, patches: torch.Tensor) -> torch.Tensor:
+        head, attention = self.model.head, self.model.head.attention
+        to_query, to_key, _ = attention.in_proj_weight.chunk(3)
+        query = to_query @ head.probe.flatten() + attention.in_proj_bias[: len(to_query)]
+        return patches @ (query @ to_key) / (attention.num_heads * attention.head_dim**0.5)
+
 
 class _Text(TextTower):
     model_class: str

@@ -86,6 +86,11 @@ class OpenClipVision(VisionTower):
         pooled = torch.stack([trunk.attn_pool(patches, attn_mask=row[None]) for row in bias], dim=1)
         return self.model.head(trunk.head(trunk.fc_norm(pooled)))
 
+    def salience(self, patches: torch.Tensor) -> torch.Tensor:
+        head = self.model.trunk.attn_pool
+        query = head.q(head.latent).flatten()
+        return patches @ (query @ head.kv.weight[: len(query)]) * head.scale / head.num_heads
+
 
 class OpenClipText(TextTower):
     def __init__(self, name: str, dtype: torch.dtype) -> None:

@@ -1,1 +1,0 @@
-from kaug_hf import CLMIUConfig, CLMIUModel, CLMIUProcessor

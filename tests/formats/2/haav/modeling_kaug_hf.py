@@ -1,1 +1,0 @@
-from kaug_hf import HAAVConfig, HAAVModel, HAAVProcessor
