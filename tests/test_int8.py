@@ -1,4 +1,5 @@
 import copy
+import json
 
 import captioners
 import pytest
@@ -105,3 +106,14 @@ def test_a_host_uses_it_only_with_knowledge(kind, host, store, monkeypatch):
     assert layer not in int8._packed
     model.generate(**inputs, max_new_tokens=1)
     assert layer in int8._packed
+
+
+@pytest.mark.parametrize("compare", [False, True])
+def test_a_comparison_leaves_the_host_as_it_is(compare, host, store, tmp_path, monkeypatch):
+    monkeypatch.setattr(int8, "_MIN_WIDTH", 32)
+    model, processor = kaug_hf.load(host("idefics3"), store, device="cpu")
+    dataset = captioners.save_dataset(tmp_path / "photos", ["a dog", "a bus"])
+    options = {"processor": processor, "max_new_tokens": 2, "output": tmp_path / "run"}
+    kaug_hf.evaluate("captions", model, dataset, compare=compare, **options)
+    assert (model.host.model.vision_model.encoder.layers[0] in int8._packed) != compare
+    assert {json.loads(file.read_text())["int8"] for file in tmp_path.rglob("result.json")} == {not compare}

@@ -5,7 +5,7 @@ token has a scale of its own, so a result does not depend on the rest of its bat
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import partial, reduce
 from typing import Any, TypeVar
@@ -29,7 +29,7 @@ _GELU_ZERO, _GELU_FLOOR = 16, 0.175
 # Sized for a core's cache.
 _TOKENS_AT_ONCE, _SCORES_AT_ONCE = 2048, 2**21
 
-_is_on = ContextVar("int8", default=False)
+_is_on, _is_barred = ContextVar("int8", default=False), ContextVar("no int8", default=False)
 _packed: WeakKeyDictionary[nn.Module, tuple[Any, "_Layer"]] = WeakKeyDictionary()
 
 
@@ -50,11 +50,22 @@ def products(model: nn.Module) -> Iterator[None]:
     for layer in _layers(model):
         if "forward" not in vars(layer):  # ours from before, or accelerate's offloading
             layer.forward = partial(_forward, layer)
-    token = _is_on.set(has_int8())
+    with _setting(_is_on, has_int8() and not _is_barred.get()):
+        yield
+
+
+def barred() -> AbstractContextManager[None]:
+    """Inside, `products` changes nothing."""
+    return _setting(_is_barred, True)
+
+
+@contextmanager
+def _setting(flag: ContextVar[bool], value: bool) -> Iterator[None]:
+    token = flag.set(value)
     try:
         yield
     finally:
-        _is_on.reset(token)
+        flag.reset(token)
 
 
 def _layers(model: nn.Module) -> list[Any]:

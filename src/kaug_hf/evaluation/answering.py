@@ -45,11 +45,18 @@ class Answerer:
     """
 
     def __init__(
-        self, model: Any, processor: Any, new_tokens: int | None, features: Sequence[Path] = ()
+        self,
+        model: Any,
+        processor: Any,
+        new_tokens: int | None,
+        features: Sequence[Path] = (),
+        compare: bool = False,
     ) -> None:
         self.model, self.processor = model, processor
         self.members = list(getattr(model, "members", [model]))
         self.is_kaug = model.config.model_type == "kaug"
+        # With knowledge off, KAug is exactly its host, whose image features a comparison shares.
+        self.bars_int8 = self.is_kaug and (compare or model.knowledge is None)
         self.options: dict[str, Any] = {"do_sample": False} | (
             {"max_new_tokens": new_tokens} if new_tokens else {}
         )
@@ -86,7 +93,7 @@ class Answerer:
         return {
             "model_fingerprint": settings_digest(settings, samples)[:16],
             "dtype": str(self.model.dtype).removeprefix("torch."),
-            "int8": int8.is_used(self.model),
+            "int8": int8.is_used(self.model) and not self.bars_int8,
             "store": " + ".join(_describe_store(one) for one in self.members if one.knowledge) or None,
             "decoding": f"{self.beams} beams" if self.beams > 1 else "greedy",
             "max_new_tokens": self.options.get("max_new_tokens"),
@@ -96,9 +103,10 @@ class Answerer:
     def working(self) -> Iterator[None]:
         with ExitStack() as stack, observed(self.model), torch.inference_mode():
             frozen = [member.retriever for member in self.members if member.retriever is not None]
+            if self.bars_int8:
+                stack.enter_context(int8.barred())
             if self.is_kaug:
                 frozen.append(self.model.host.get_encoder("image"))
-                stack.enter_context(int8.products(self.model.host))  # every condition gets the same features
                 stack.enter_context(wrapped(self.processor.image_processor, "preprocess", without_repeats))
             self._encoders = [
                 stack.enter_context(wrapped(one, "forward", RememberingEncoder)) for one in frozen

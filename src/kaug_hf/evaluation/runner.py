@@ -95,7 +95,7 @@ def evaluate(
     is_kaug = model.config.model_type == "kaug"
     asked = None if prompt == OWN else prompt or (chosen.prompt if is_kaug else None)
     answerer = Answerer(
-        model, processor, max_new_tokens or (chosen.new_tokens if is_kaug else None), features
+        model, processor, max_new_tokens or (chosen.new_tokens if is_kaug else None), features, compare
     )
     conditions = [WRONG if wrong_knowledge else ON]
     if compare:
