@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms
 
 from kaug_hf.data.folders import find_images
-from kaug_hf.data.images import open_image
+from kaug_hf.data.images import map_photos, open_image
 from kaug_hf.errors import InputError
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (12, 20, 3), dtype=np.uint8)
@@ -221,6 +221,14 @@ def test_a_large_photo_is_the_same_by_path_and_opened(tmp_path, kind):
         for source in (opened, opened, small):
             np.testing.assert_array_equal(open_image(source, min_size=448), small)
         assert np.asarray(opened).shape == (1800, 2500, 3)
+
+
+def test_a_batch_may_repeat_an_unread_photo(tmp_path):
+    Image.fromarray(PICTURE).resize((900, 700)).save(path := tmp_path / "a.png")
+    with Image.open(path) as unread:
+        photos = map_photos(open_image, [unread, PICTURE, *[unread] * 6])
+    np.testing.assert_array_equal(photos.pop(1), PICTURE)
+    assert photos == [open_image(path)] * 7
 
 
 @pytest.mark.filterwarnings("ignore:Image size .400000000")

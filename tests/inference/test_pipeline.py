@@ -78,3 +78,12 @@ def test_other_peoples_models_behave_as_before_the_import(host, python, tmp_path
     """).splitlines()
     assert before == after
     assert "ImageTextToTextPipeline" in after
+
+
+def test_a_generator_may_reuse_one_file(pipe, tmp_path):
+    def frames():
+        for photo in PHOTOS[:3]:
+            photo.save(tmp_path / "frame.png")
+            yield tmp_path / "frame.png"
+
+    assert list(pipe(frames(), batch_size=3)) == pipe(PHOTOS[:3])

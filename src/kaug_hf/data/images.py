@@ -2,9 +2,10 @@
 
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -13,7 +14,11 @@ from kaug_hf.data.decoding import decode, to_uint8
 from kaug_hf.data.limits import MAX_DOWNLOAD_BYTES
 from kaug_hf.errors import InputError
 
+Result = TypeVar("Result")
+
 _DOWNLOAD_TIMEOUT_SECONDS = 30
+# Each may hold a whole decoded photo.
+_MOST_DECODERS = 8
 
 
 def open_image(source: Any, min_size: int | None = None) -> Image.Image:
@@ -40,6 +45,27 @@ def open_image(source: Any, min_size: int | None = None) -> Image.Image:
     if hasattr(source, "__array__"):
         return decode(_from_array(source), "image array", min_size)
     raise InputError(f"a {type(source).__name__} is not an image; pass a path, URL, PIL image or array")
+
+
+def map_photos(read: Callable[[Any], Result], sources: Sequence[Any]) -> list[Result]:
+    """`read` of each source, in threads, unless two of them would move through the same open file."""
+    files = [id(one.fp) for one in sources if getattr(one, "fp", None) is not None]
+    if len(sources) < 2 or len(set(files)) < len(files):
+        return list(map(read, sources))
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_DECODERS)) as decoders:
+        return list(decoders.map(read, sources))
+
+
+def try_photos(read: Callable[[Any], Result], sources: Sequence[Any]) -> list[Result | InputError]:
+    """As `map_photos`, with the reason in place of each that cannot be read."""
+
+    def attempt(source: Any) -> Result | InputError:
+        try:
+            return read(source)
+        except InputError as error:
+            return InputError(str(error))  # without its traceback, which holds the pixels
+
+    return map_photos(attempt, sources)
 
 
 def as_image(cell: Any) -> dict[str, Any]:

@@ -1,20 +1,17 @@
 """Working through many photos, where a broken one costs only itself."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import Any, TypeVar
 
 from kaug_hf import distributed
+from kaug_hf.data.images import try_photos
 from kaug_hf.errors import InputError
 from kaug_hf.inference.generation import BATCH_SIZE, prepare, write_texts
 
 T = TypeVar("T")
 Result = TypeVar("Result")
-
-# Each may hold a whole decoded photo.
-_MOST_DECODERS = 8
 
 
 def caption_files(
@@ -52,23 +49,14 @@ def in_batches(
     Processes that have joined take the batches in turn, and each of them yields every result.
     """
 
-    def open_one(photo: T) -> Any:
-        try:
-            return open_photo(photo)
-        except InputError as error:
-            return InputError(str(error))  # without its traceback, which holds the pixels
-
     def read(start: int) -> tuple[Any, list[InputError | None]]:
         first = start + distributed.rank() * size
-        opened = list(decoders.map(open_one, photos[first : first + size]))
+        opened = try_photos(open_photo, photos[first : first + size])
         images = [one for one in opened if not isinstance(one, InputError)]
         return images and collate(images), [one if isinstance(one, InputError) else None for one in opened]
 
     step = size * distributed.world_size()
-    with (
-        ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_DECODERS)) as decoders,
-        ThreadPoolExecutor(1) as reader,
-    ):
+    with ThreadPoolExecutor(1) as reader:
         ahead = reader.submit(read, 0)
         for start in range(0, len(photos), step):
             inputs, failures = ahead.result()

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import transformers.pipelines
+from PIL.Image import Image
+from torch.utils.data import get_worker_info
 from transformers import AutoModelForImageTextToText
 from transformers.pipelines import PIPELINE_REGISTRY
 from transformers.pipelines.base import Pipeline
@@ -56,7 +58,7 @@ class CaptionPipeline(Pushable, Pipeline):
         if isinstance(inputs, Sized) and not (self._batch_size or options.keys() & _ONE_AT_A_TIME):
             kwargs.setdefault("batch_size", BATCH_SIZE)
         if isinstance(inputs, list | tuple):
-            return super().__call__(list(inputs), **kwargs) if inputs else []
+            return super().__call__(list(inputs), is_listed=True, **kwargs) if inputs else []
         return super().__call__(inputs, **kwargs)
 
     def _sanitize_parameters(
@@ -65,11 +67,14 @@ class CaptionPipeline(Pushable, Pipeline):
         if not isinstance(prompt, str | None):
             raise InputError("the pipeline takes one prompt for all images; call it once per prompt")
         options.pop("timeout", None)  # downloads have a fixed one
-        return {}, {**({"prompt": prompt} if prompt else {}), **(generate_kwargs or {}), **options}, {}
+        reading = {"is_listed": True} if options.pop("is_listed", False) else {}
+        return reading, {**({"prompt": prompt} if prompt else {}), **(generate_kwargs or {}), **options}, {}
 
-    def preprocess(self, image: Any) -> dict[str, Any]:
-        # The processor sees the whole batch, and pads it as the model needs.
-        return {"image": self.processor.open_image(image)}
+    def preprocess(self, image: Any, is_listed: bool = False) -> dict[str, Any]:
+        # The processor sees the whole batch, opens its files side by side, and pads as the model needs.
+        # A generator's photo cannot wait, since the next one may overwrite it.
+        can_wait = is_listed and isinstance(image, str | Path | Image) and get_worker_info() is None
+        return {"image": image if can_wait else self.processor.open_image(image)}
 
     def _forward(self, batch: dict[str, Any], prompt: str | None = None, **options: Any) -> dict[str, Any]:
         is_batch = isinstance(batch["image"], list)

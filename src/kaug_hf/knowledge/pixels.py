@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from kaug_hf.data.images import open_image
+from kaug_hf.data.images import map_photos, open_image
 from kaug_hf.knowledge.regions import regions_of
 
 
@@ -35,14 +35,14 @@ class RegionPixels:
 
     def __call__(self, images: Sequence[Any]) -> torch.Tensor:
         """Returns float32 pixels, [images, crops, 3, size, size]."""
-        regions = regions_of(self.crops or ["whole"])
-        squares = [
-            [self._square(image.crop(region.pixel_box(*image.size))) for region in regions]
-            for image in map(self.open, images)
-        ]
-        pixels = torch.from_numpy(np.array(squares)).permute(0, 1, 4, 2, 3).contiguous().float()
+        squares = np.array(map_photos(self._squares, images))
+        pixels = torch.from_numpy(squares).permute(0, 1, 4, 2, 3).contiguous().float()
         mean, std = (255 * torch.tensor(values)[:, None, None] for values in (self.mean, self.std))
         return pixels.sub_(mean).div_(std)
+
+    def _squares(self, source: Any) -> list[np.ndarray]:
+        image, regions = self.open(source), regions_of(self.crops or ["whole"])
+        return [self._square(image.crop(region.pixel_box(*image.size))) for region in regions]
 
     def _square(self, image: Image.Image) -> np.ndarray:
         box = None

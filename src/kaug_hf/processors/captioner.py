@@ -8,7 +8,7 @@ from PIL import Image
 from torch.nn.utils.rnn import pad_sequence
 from transformers import BatchFeature
 
-from kaug_hf.data.images import as_batch, open_image
+from kaug_hf.data.images import as_batch, map_photos, open_image
 from kaug_hf.data.limits import check_text
 from kaug_hf.errors import InputError
 from kaug_hf.hub.shim import ShimProcessor
@@ -67,8 +67,7 @@ class CaptionerProcessor(ShimProcessor):
             photos = [one[0] if isinstance(one, list) and len(one) == 1 else one for one in as_batch(images)]
             if not photos:
                 raise InputError("the list of images is empty; pass at least one")
-            photos = list(map(self.open_image, photos))
-            inputs |= self._image_inputs(photos)
+            inputs |= self._image_inputs(map_photos(self.open_image, photos))
         if text is not None:
             count = len(inputs.get("pixel_values", [text]))
             inputs |= self._prefixes([text] * count if isinstance(text, str) else text)

@@ -9,7 +9,7 @@ from PIL import Image
 from transformers import AutoProcessor, BatchFeature
 from transformers.utils import PROCESSOR_NAME
 
-from kaug_hf.data.images import as_batch, open_image
+from kaug_hf.data.images import as_batch, map_photos, open_image
 from kaug_hf.data.limits import check_text
 from kaug_hf.errors import InputError
 from kaug_hf.hub.containment import check_contained
@@ -120,7 +120,7 @@ class KAugProcessor(ShimProcessor):
 
         groups = _groups(images)
         opener = open_image if kwargs.get("do_image_splitting") else self.open_image
-        photos = [opener(image) for group in groups for image in group]
+        photos = map_photos(opener, [image for group in groups for image in group])
         if not photos:
             raise InputError("the list of images is empty; pass at least one")
         if text is None or isinstance(text, str):

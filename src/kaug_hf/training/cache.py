@@ -18,6 +18,7 @@ from tqdm.auto import tqdm
 
 from kaug_hf import distributed
 from kaug_hf.data.digests import content_digest, settings_digest
+from kaug_hf.data.images import try_photos
 from kaug_hf.data.skipped import Skipped
 from kaug_hf.errors import InputError
 
@@ -64,17 +65,17 @@ def encode_photos(
     skipped, unreadable = Skipped(), []
     with tqdm(total=len(mine), initial=len(mine) - len(missing), desc="Encoding photos", delay=1) as bar:
         for start in range(0, len(missing), batch_size):
-            photos = {}
-            for key in missing[start : start + batch_size]:
-                try:
-                    photos[key] = read(key)
-                except InputError as error:
-                    skipped.add("that cannot be read", str(error))
+            keys, photos = missing[start : start + batch_size], {}
+            for key, photo in zip(keys, try_photos(read, keys), strict=True):
+                if isinstance(photo, InputError):
+                    skipped.add("that cannot be read", str(photo))
                     unreadable.append(key)
-                bar.update()
+                else:
+                    photos[key] = photo
             parts = encode(list(photos.values())) if photos else {}
             for index, key in enumerate(photos):
                 write_tensors({name: part[index] for name, part in parts.items()}, files[key])
+            bar.update(len(keys))
     skipped.log("photos")
     left_out = {key for keys in distributed.gather(unreadable) for key in keys}
     return {key: file for key, file in files.items() if key not in left_out}
