@@ -55,7 +55,7 @@ def _captioner(checkpoint: Path) -> list[Case]:
         stock = ["ours.generate", model, "AutoModel"]
         cases.append(Case(work, "`generate`, float32", "photo", tenfold(8), stock, CAPTIONERS))
     if family == "clmiu":
-        match = ["match", "{input}", "--text", "a dog on a beach", "--model", f"{model}/first-stage"]
+        match = ["match", "{input}", "--text", "a dog on a beach", "--model", model]
         cases.append(Case("CLMIU matching", "command", "photo", some, match))
     return cases
 
