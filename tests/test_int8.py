@@ -46,6 +46,18 @@ def test_close_to_float32_whatever_the_batch(tower, activations, monkeypatch):
     assert torch.equal(beside_a_giant[0], rounded[0])
 
 
+@torch.no_grad()
+def test_a_text_tower_needs_only_its_last_token():
+    torch.manual_seed(0)
+    config = tf.SiglipTextConfig(**WIDE, vocab_size=50, bos_token_id=1, eos_token_id=2)
+    whole, ids = int8.allowed(tf.SiglipTextModel(config).eval()), torch.randint(50, (3, 64))
+    int8.last_token_only(short := copy.deepcopy(whole))
+    with int8.products(whole), int8.products(short):
+        wanted, got = whole(ids), short(ids)
+    assert got.last_hidden_state.shape[1] == 1
+    assert cosine_similarity(got.pooler_output, wanted.pooler_output).min() > 0.9999
+
+
 def test_only_when_allowed(tower, monkeypatch):
     exact = tower(PIXELS).last_hidden_state
     assert not int8.is_used(tower)

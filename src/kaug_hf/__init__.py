@@ -23,11 +23,13 @@ try:
     from kaug_hf.modeling.haav import HAAVConfig, HAAVModel, HAAVProcessor
     from kaug_hf.modeling.kaug import KAugConfig, KAugModel, KAugProcessor
     from kaug_hf.modeling.xmodal_ctx import XmodalCtxConfig, XmodalCtxModel, XmodalCtxProcessor
+    from kaug_hf.runtime import keep_freed_memory
 finally:
     if _was_collecting:
         gc.enable()
 
 register_pipeline()
+keep_freed_memory()
 
 __all__ = [
     "CLMIUConfig",

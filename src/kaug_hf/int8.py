@@ -40,6 +40,11 @@ def allowed(model: Model) -> Model:
     return model
 
 
+def last_token_only(model: nn.Module) -> None:
+    """For a tower that pools its last token: in int8, the last layer then leaves out the others."""
+    _layers(model)[-1].int8_outputs = slice(-1, None)
+
+
 def is_used(model: nn.Module) -> bool:
     return has_int8() and any(map(_can_pack, _layers(model)))
 
@@ -110,7 +115,7 @@ class _Layer:
     def __init__(self, layer: Any) -> None:
         self.dtype = best_dtype(torch.device("cpu"))
         self.norms = layer.layer_norm1, layer.layer_norm2
-        self.heads = layer.self_attn.num_heads
+        self.heads, self.outputs = layer.self_attn.num_heads, getattr(layer, "int8_outputs", slice(None))
         *projections, mix, up, down = _linears(layer)
         self.project, self.mix, self.up = (_Linear(one, self.dtype) for one in (projections, [mix], [up]))
         self.down = _Linear([down], self.dtype, after_gelu=True)
@@ -118,8 +123,9 @@ class _Layer:
     def __call__(self, states: Tensor) -> Tensor:
         """(images, tokens, size), in and out."""
         projected = self.project(self.norms[0](states).to(self.dtype)).unflatten(-1, (3, self.heads, -1))
-        mixed = _attend(*projected.permute(2, 0, 3, 1, 4))  # (images, heads, tokens, head size)
-        states = states + self.mix(mixed.transpose(1, 2).flatten(2))
+        queries, keys, values = projected.permute(2, 0, 3, 1, 4)  # (images, heads, tokens, head size)
+        mixed = _attend(queries[:, :, self.outputs], keys, values)
+        states = states[:, self.outputs] + self.mix(mixed.transpose(1, 2).flatten(2))
         # The exact GELU has the faster kernel, and differs from its tanh form by far less than one level.
         return states.add_(self.down(F.gelu(self.up(self.norms[1](states).to(self.dtype)))))
 
@@ -165,6 +171,6 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     """In bfloat16, plain products on a few heads at a time are twice as fast as the fused kernel."""
     if queries.dtype == torch.float32:
         return F.scaled_dot_product_attention(queries, keys, values)
-    step = max(1, _SCORES_AT_ONCE // queries.shape[2] ** 2)
+    step = max(1, _SCORES_AT_ONCE // keys.shape[2] ** 2)
     parts = (part.flatten(0, 1).split(step) for part in (queries * keys.shape[-1] ** -0.5, keys, values))
     return torch.cat([(q @ k.mT).softmax(-1) @ v for q, k, v in zip(*parts, strict=True)]).view(queries.shape)

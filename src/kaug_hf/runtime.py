@@ -1,8 +1,12 @@
-"""The best device and precision on this machine."""
+"""The best device, precision and allocator settings on this machine."""
 
+import ctypes
 import os
+import platform
 
 import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def best_device() -> torch.device:
@@ -24,3 +28,17 @@ def has_int8() -> bool:
     """Whether the CPU multiplies 8-bit integers exactly and fast, and KAUG_INT8=0 has not turned that off."""
     has_vnni = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_vnni", "avx_vnni"))
     return has_vnni and torch.backends.mkldnn.is_available() and os.environ.get("KAUG_INT8") != "0"
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse up to 256 MB of freed memory, unless the user has tuned it.
+
+    By default it hands each layer's activations back to the kernel, and faulting them in again can take a
+    quarter of a CPU's time.
+    """
+    is_tuned = any(name.startswith("MALLOC_") and name.endswith("_") for name in os.environ)
+    if platform.libc_ver()[0] == "glibc" and not is_tuned and "GLIBC_TUNABLES" not in os.environ:
+        mallopt = ctypes.CDLL(None).mallopt
+        for megabytes in (32, 256):  # older releases refuse more than 32
+            mallopt(_M_MMAP_THRESHOLD, megabytes << 20)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)

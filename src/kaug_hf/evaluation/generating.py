@@ -3,22 +3,19 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from tqdm.auto import tqdm
 
 from kaug_hf import distributed
 from kaug_hf.data.digests import content_digest
-from kaug_hf.data.images import as_image
+from kaug_hf.data.images import as_image, map_photos
 from kaug_hf.errors import InputError
 from kaug_hf.evaluation.answering import OFF, ON, WRONG, Answerer
 from kaug_hf.evaluation.benchmark import Item
 from kaug_hf.evaluation.journal import Journal, as_row, fingerprint
 
 logger = logging.getLogger(__name__)
-
-_READERS = 8
 
 
 class Task(NamedTuple):
@@ -76,11 +73,11 @@ class Generation:
             delay=1,
             disable=distributed.rank() > 0,
         )
-        with progress, self.answerer.working(), ThreadPoolExecutor(_READERS) as readers:
+        with progress, self.answerer.working():
             for start in range(0, len(due), batch_size):
                 batch = due[start : start + batch_size]
                 places = list({task.photo for task in batch})
-                images = dict(zip(places, readers.map(self._open, places), strict=True))
+                images = dict(zip(places, map_photos(self._open, places), strict=True))
                 if readable := [task for task in batch if task.photo not in self.unreadable]:
                     self._answer(readable, images)
                 progress.update(len(batch))

@@ -9,6 +9,7 @@ from kaug_hf import distributed
 from kaug_hf.data.images import try_photos
 from kaug_hf.errors import InputError
 from kaug_hf.inference.generation import BATCH_SIZE, prepare, write_texts
+from kaug_hf.runtime import best_device
 
 T = TypeVar("T")
 Result = TypeVar("Result")
@@ -44,16 +45,20 @@ def in_batches(
     collate: Callable[[list[Any]], Any] = list,
     size: int = BATCH_SIZE,
 ) -> Iterator[tuple[T, Result | InputError]]:
-    """Each photo with its result from `run`, during which the next batch is opened and collated.
+    """Each photo with its result from `run`, during which the next batch is opened.
 
     Processes that have joined take the batches in turn, and each of them yields every result.
     """
+
+    # torch in a second thread starts a second OpenMP team, which makes the model's own sleep between steps.
+    is_cpu = best_device().type == "cpu"
 
     def read(start: int) -> tuple[Any, list[InputError | None]]:
         first = start + distributed.rank() * size
         opened = try_photos(open_photo, photos[first : first + size])
         images = [one for one in opened if not isinstance(one, InputError)]
-        return images and collate(images), [one if isinstance(one, InputError) else None for one in opened]
+        failures = [one if isinstance(one, InputError) else None for one in opened]
+        return images if is_cpu else images and collate(images), failures
 
     step = size * distributed.world_size()
     with ThreadPoolExecutor(1) as reader:
@@ -61,6 +66,6 @@ def in_batches(
         for start in range(0, len(photos), step):
             inputs, failures = ahead.result()
             ahead = reader.submit(read, start + step)
-            done = iter(run(inputs) if inputs else ())
+            done = iter(run(collate(inputs) if is_cpu else inputs) if inputs else ())
             results = distributed.gather([failure or next(done) for failure in failures])
             yield from zip(photos[start : start + step], chain(*results), strict=True)

@@ -9,6 +9,7 @@ import transformers
 from safetensors import SafetensorError
 from transformers import AutoImageProcessor, AutoTokenizer
 
+from kaug_hf import int8
 from kaug_hf.errors import InputError, first_line
 from kaug_hf.knowledge.encoders.base import TextTower, TowerOutput, VisionTower
 
@@ -150,3 +151,7 @@ class SiglipText(_Text):
     model_class = "SiglipTextModel"
     padding = "max_length"  # it pools the last position, padding included
     output = "pooler_output"
+
+    def __init__(self, name: str, dtype: torch.dtype) -> None:
+        super().__init__(name, dtype)
+        int8.last_token_only(self.model)
