@@ -167,7 +167,8 @@ def test_hub_columns_and_official_layouts_agree_and_exports_score_alike(run, tmp
     official = LAYOUTS[name](tmp_path / "official")
     hub = files.parquet(tmp_path / "hub", files.hub_rows(name))
     images = {"images": official / "images"} if name == "coco" else {}  # its rows hold no pixels
-    ours, theirs = run(name, official, output=tmp_path / "a"), run(name, hub, output=tmp_path / "b", **images)
+    ours = run(name, official, output=tmp_path / "a", max_new_tokens=12)  # enough to tell the photos apart
+    theirs = run(name, hub, output=tmp_path / "b", max_new_tokens=12, **images)
     assert predictions(tmp_path / "a") == predictions(tmp_path / "b")
     assert len(set(predictions(tmp_path / "a").values())) > 1
     scores = {key: value for key, value in ours.items() if isinstance(value, float)}

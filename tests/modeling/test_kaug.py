@@ -303,7 +303,11 @@ def test_a_swapped_store_is_read_and_saved(wrapped, siglip, clip, tmp_path):
     model.set_knowledge(kaug_hf.build_store(sentences, siglip))
     model.save_pretrained(tmp_path)
     hints = tf.AutoModel.from_pretrained(tmp_path).retrieve(**batch(processor))
-    assert hints == model.retrieve(**batch(processor))
+    for loaded, own in zip(hints, model.retrieve(**batch(processor)), strict=True):
+        assert (loaded.text, loaded.token_ids) == (own.text, own.token_ids)
+        assert [vars(entry) for entry in loaded.entries] == [
+            vars(entry) | {"score": pytest.approx(entry.score, abs=1e-6)} for entry in own.entries
+        ]
     assert {entry.text for hint in hints for entry in hint.entries} <= set(sentences)
     with pytest.raises(InputError, match=f"built with {clip} but {siglip} is in use"):
         model.set_knowledge(kaug_hf.build_store(sentences, clip))

@@ -62,6 +62,7 @@ def caption(
     if outputs and (output or sidecar):
         failed = f"; {failures:,} failed, and a rerun tries them again" if failures else ""
         print(f"Captioned {len(missing) - failures:,} photo(s){failed}", file=sys.stderr)
+    distributed.leave()  # all are done, and an exit with the group open can abort
     if failures:
         raise typer.Exit(1)
 

@@ -37,7 +37,9 @@ Plot = Annotated[Path | None, typer.Option(help="Draw the comparison in this .pn
 def report(result: dict[str, Any], as_json: bool) -> None:
     """Print a result or a comparison. The exit status is 1 if a photo or the judge failed."""
     runs = list(result["runs"].values()) if "runs" in result else [result]
-    if distributed.rank():
+    is_first = distributed.rank() == 0
+    distributed.leave()  # all are done, and an exit with the group open can abort
+    if not is_first:
         return
     if as_json:
         print(json.dumps(result))

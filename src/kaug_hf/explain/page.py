@@ -21,8 +21,10 @@ _REGION_SETS = {"whole": "Whole photo", "five": "Large crop", "nine": "Small cro
 
 
 def render(explanation: "Explanation") -> str:
-    photo, graph = explanation.photo.copy(), explanation.graph
-    photo.thumbnail((PHOTO_SIDE, PHOTO_SIDE), Image.Resampling.LANCZOS)
+    photo, graph = explanation.photo, explanation.graph
+    scale = min(1, PHOTO_SIDE / max(photo.size))  # `thumbnail` can round a thin photo's side to nothing
+    width, height = (max(1, round(side * scale)) for side in photo.size)
+    photo = photo.resize((width, height), Image.Resampling.LANCZOS)
     file = io.BytesIO()
     photo.save(file, "JPEG", quality=85)  # pixels only: no place, date or camera
     return _template().render(
