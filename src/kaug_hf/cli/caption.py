@@ -34,7 +34,7 @@ def caption(
     split: Annotated[str | None, typer.Option(help="Only this split of a dataset.")] = None,
     batch_size: Annotated[int | None, typer.Option(min=1, help="Photos captioned at once.")] = None,
     max_new_tokens: MaxNewTokens = None,
-) -> None:
+) -> bool:
     """Caption photos. A rerun with --output or --sidecar does only what is missing."""
     distributed.join()
     with distributed.main_first():
@@ -53,7 +53,7 @@ def caption(
         if outputs and (kept := len(photos.names) - len(missing)):
             print(f"{kept:,} photo(s) already have captions; --overwrite replaces them", file=sys.stderr)
         if not missing:
-            return
+            return False
         options = {"max_new_tokens": max_new_tokens} if max_new_tokens else {}
         results = caption_files(
             *load(model, knowledge), missing, prompt, batch_size, photos.source, **options
@@ -62,9 +62,7 @@ def caption(
     if outputs and (output or sidecar):
         failed = f"; {failures:,} failed, and a rerun tries them again" if failures else ""
         print(f"Captioned {len(missing) - failures:,} photo(s){failed}", file=sys.stderr)
-    distributed.leave()  # all are done, and an exit with the group open can abort
-    if failures:
-        raise typer.Exit(1)
+    return failures > 0
 
 
 def _record(results: Iterator[tuple[str, str | InputError]], total: int, outputs: list[Output]) -> int:

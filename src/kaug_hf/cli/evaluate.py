@@ -53,7 +53,7 @@ def evaluate(
     synonyms: results.Synonyms = None,
     metrics: results.Metrics = None,
     as_json: Json = False,
-) -> None:
+) -> bool:
     """Score a model on a benchmark, on the papers' ×100 scale."""
     result = evaluation.evaluate(
         benchmark,
@@ -76,4 +76,4 @@ def evaluate(
         synonyms=synonyms,
         metrics=metrics,
     )
-    results.report(result, as_json)
+    return results.report(result, as_json)

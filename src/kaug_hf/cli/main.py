@@ -21,12 +21,20 @@ from kaug_hf.cli.score import score
 from kaug_hf.cli.train import CONTEXT_SETTINGS, train
 from kaug_hf.errors import InputError
 
+
+def _finish(some_failed: bool | None) -> None:
+    """Takes what a command returned. Exiting with the processes' group still open can abort."""
+    distributed.leave()
+    if some_failed:
+        raise typer.Exit(1)
+
+
 app = typer.Typer(
     help="Vision-language models that look things up.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
-    result_callback=lambda *_: distributed.leave(),
+    result_callback=_finish,
 )
 for command in (caption, ask, match, explain, demo, evaluate, score, convert):
     app.command()(command)

@@ -23,7 +23,7 @@ def match(
     model: Annotated[str, typer.Option(help="A CLMIU checkpoint's folder or Hub id.")],
     knowledge: Knowledge = OWN,
     top: Annotated[int | None, typer.Option(min=1, help="Only this many photos for each text.")] = None,
-) -> None:
+) -> bool:
     """Rank photos by how well a text describes them."""
     photos = Collection(paths, None)
     loaded, processor = load(model, knowledge)
@@ -44,5 +44,4 @@ def match(
             print(
                 json.dumps({"text": wanted, "image": name, "score": round(row[column].sigmoid().item(), 4)})
             )
-    if len(scores) < len(photos.names):
-        raise typer.Exit(1)
+    return len(scores) < len(photos.names)

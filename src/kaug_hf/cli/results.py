@@ -34,13 +34,11 @@ Metrics = Annotated[
 Plot = Annotated[Path | None, typer.Option(help="Draw the comparison in this .png, .svg or .pdf file.")]
 
 
-def report(result: dict[str, Any], as_json: bool) -> None:
-    """Print a result or a comparison. The exit status is 1 if a photo or the judge failed."""
+def report(result: dict[str, Any], as_json: bool) -> bool:
+    """Print a result or a comparison, and return whether a photo or the judge failed."""
     runs = list(result["runs"].values()) if "runs" in result else [result]
-    is_first = distributed.rank() == 0
-    distributed.leave()  # all are done, and an exit with the group open can abort
-    if not is_first:
-        return
+    if distributed.rank():
+        return False
     if as_json:
         print(json.dumps(result))
     elif "runs" in result:
@@ -55,5 +53,4 @@ def report(result: dict[str, Any], as_json: bool) -> None:
         width = max(map(len, shown)) + 2
         for name, value in shown.items():
             print(f"{name:{width}}{f'{value:.2f}' if isinstance(value, float) else json.dumps(value)}")
-    if any(run.get("unreadable_photos") or (run.get("ungraded") and run["judge_prompt"]) for run in runs):
-        raise typer.Exit(1)
+    return any(run.get("unreadable_photos") or (run.get("ungraded") and run["judge_prompt"]) for run in runs)

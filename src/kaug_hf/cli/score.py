@@ -33,7 +33,7 @@ def score(
     synonyms: results.Synonyms = None,
     metrics: results.Metrics = None,
     as_json: Json = False,
-) -> None:
+) -> bool:
     """Score existing predictions, on the papers' ×100 scale."""
     result = score_predictions(
         predictions,
@@ -46,4 +46,4 @@ def score(
         synonyms=synonyms,
         metrics=metrics,
     )
-    results.report(result, as_json)
+    return results.report(result, as_json)
